@@ -16,7 +16,7 @@ from verigym_compat.episodes import Episodes
 from verigym_compat.installation import gym
 from verigym_compat.sources import Source, open_source
 from verigym_compat.spaces import convert_element, convert_space, holds_graphs
-from verigym_core.environments.arguments import one_of, valid_seed
+from verigym_core.arguments import one_of, valid_seed
 from verigym_core.environments.base import VeriGymEnv
 from verigym_core.environments.vectorization import AnyVectorEnv
 from verigym_core.errors import ArgumentError

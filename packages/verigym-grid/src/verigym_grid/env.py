@@ -6,8 +6,8 @@ from collections.abc import Sequence
 from functools import partial
 from typing import Any, Literal, get_args
 
+from verigym_core.arguments import one_of, positive_integer
 from verigym_core.dynamics.explorer import MAX_STATES, explore
-from verigym_core.environments.arguments import one_of, positive_integer
 from verigym_core.environments.interfaces import InfoLevel
 from verigym_core.environments.observations import ObservationMap
 from verigym_core.environments.single import DynamicsEnv

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from verigym_core.environments.arguments import positive_integer, valid_seed
+from verigym_core.arguments import positive_integer, valid_seed
 from verigym_core.errors import ArgumentError
 from verigym_grid.rules.movement import exact
 from verigym_grid.rules.terrain import refuse_too_many_cells

@@ -11,7 +11,7 @@ import gymnasium
 import numpy as np
 from gymnasium.vector import AutoresetMode
 
-from verigym_core.environments.arguments import positive_integer, valid_seed
+from verigym_core.arguments import positive_integer, valid_seed
 from verigym_core.environments.vectorization import AnyVectorEnv, WrapperMaker, vectorized
 from verigym_core.errors import ArgumentError, UnsupportedError
 from verigym_core.policies.base import PolicyLike, as_policy

@@ -9,8 +9,8 @@ import numpy as np
 from gymnasium import spaces
 
 from verigym_core.arrays import AnyArray, BoolArray, FloatArray, IndexArray
-from verigym_core.environments.arguments import action_numbers, not_started
 from verigym_core.environments.interfaces import Copies, Info, InfoLevel, first_of
+from verigym_core.environments.misuse import action_numbers, not_started
 from verigym_core.errors import ArgumentError, UnsupportedError
 from verigym_core.policies.base import item_of, stack
 

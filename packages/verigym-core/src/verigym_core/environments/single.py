@@ -10,8 +10,8 @@ from typing import TYPE_CHECKING, Any, Literal, SupportsFloat, cast, get_args
 from gymnasium import spaces
 from gymnasium.vector import AutoresetMode
 
+from verigym_core.arguments import one_of, positive_integer, valid_seed
 from verigym_core.arrays import BoolArray
-from verigym_core.environments.arguments import one_of, positive_integer, valid_seed
 from verigym_core.environments.base import VeriGymEnv
 from verigym_core.environments.interfaces import Info, InfoLevel, Walker
 from verigym_core.environments.model_table import ModelTable

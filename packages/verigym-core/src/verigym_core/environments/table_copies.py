@@ -7,8 +7,8 @@ import numpy as np
 
 from verigym_core.arrays import AnyArray, BoolArray, FloatArray, IndexArray
 from verigym_core.environments import drawing, kernels
-from verigym_core.environments.arguments import action_numbers
 from verigym_core.environments.interfaces import Info, InfoLevel
+from verigym_core.environments.misuse import action_numbers
 from verigym_core.environments.observations import ObservationMap, States
 from verigym_core.environments.table import MOST_OPPONENT_MOVES, Table, endless_turn
 

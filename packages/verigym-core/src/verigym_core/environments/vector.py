@@ -11,9 +11,10 @@ import numpy as np
 from gymnasium.vector import AutoresetMode, VectorEnv
 from gymnasium.vector.utils import batch_space
 
+from verigym_core.arguments import one_of, valid_seed
 from verigym_core.arrays import AnyArray, BoolArray, FloatArray, IndexArray, frozen
-from verigym_core.environments.arguments import not_started, one_of, valid_seed
 from verigym_core.environments.interfaces import Copies, Info
+from verigym_core.environments.misuse import not_started
 from verigym_core.errors import ArgumentError, SimulationError
 from verigym_core.models.model import Model, as_model
 from verigym_core.policies.base import item_of

@@ -7,7 +7,7 @@ from typing import Any, TypeAlias
 import gymnasium
 from gymnasium.vector import AsyncVectorEnv, AutoresetMode, SyncVectorEnv, VectorEnv
 
-from verigym_core.environments.arguments import one_of, positive_integer
+from verigym_core.arguments import one_of, positive_integer
 from verigym_core.errors import ArgumentError, UnsupportedError
 
 AnyEnv: TypeAlias = gymnasium.Env[Any, Any]

@@ -8,8 +8,8 @@ from typing import Any, ClassVar, Self
 import numpy as np
 from numpy.typing import ArrayLike
 
+from verigym_core.arguments import positive_integer
 from verigym_core.arrays import FloatArray, IndexArray, upper_ends
-from verigym_core.environments.arguments import positive_integer
 from verigym_core.environments.table import as_intervals
 from verigym_core.errors import ModelError
 from verigym_core.models.model import Model

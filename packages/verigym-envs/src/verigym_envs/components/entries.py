@@ -5,8 +5,8 @@ from typing import Any, TypeVar
 
 import numpy as np
 
+from verigym_core.arguments import positive_integer
 from verigym_core.arrays import FloatArray
-from verigym_core.environments.arguments import positive_integer
 from verigym_core.errors import ArgumentError, ModelError
 from verigym_core.models.validation import real_numbers
 

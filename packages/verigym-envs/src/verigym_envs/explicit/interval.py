@@ -6,7 +6,7 @@ from typing import Any
 import gymnasium
 from gymnasium import spaces
 
-from verigym_core.environments.arguments import one_of
+from verigym_core.arguments import one_of
 from verigym_core.errors import ArgumentError
 from verigym_core.models.model import Model
 from verigym_envs.components.assembly import AnyDistribution, AnyRewards, AnyTransitions

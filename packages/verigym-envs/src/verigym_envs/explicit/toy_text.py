@@ -11,8 +11,8 @@ import numpy as np
 from gymnasium import spaces
 from numpy.typing import ArrayLike
 
+from verigym_core.arguments import positive_integer
 from verigym_core.arrays import BoolArray, FloatArray, IndexArray
-from verigym_core.environments.arguments import positive_integer
 from verigym_core.environments.base import time_limit_of
 from verigym_core.environments.frequencies import implausible
 from verigym_core.errors import ModelError, UnsupportedError

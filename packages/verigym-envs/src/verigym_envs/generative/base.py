@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any
 
 import gymnasium
 
-from verigym_core.environments.arguments import one_of
+from verigym_core.arguments import one_of
 from verigym_core.environments.base import VeriGymEnv
 from verigym_core.environments.vectorization import AnyEnv, AnyVectorEnv, WrapperMaker, vectorized
 from verigym_core.storage import PathLike

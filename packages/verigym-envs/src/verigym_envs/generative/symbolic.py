@@ -7,9 +7,9 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 import verigym_core.prism.workbench  # noqa: F401
+from verigym_core.arguments import positive_integer
 from verigym_core.bindings.binding import Binding
 from verigym_core.bindings.states import ValuationMap
-from verigym_core.environments.arguments import positive_integer
 from verigym_core.environments.observations import factored
 from verigym_core.environments.single import DynamicsEnv
 from verigym_core.errors import ArgumentError

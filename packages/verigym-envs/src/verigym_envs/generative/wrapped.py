@@ -10,7 +10,8 @@ import numpy as np
 from gymnasium import spaces
 from gymnasium.envs.registration import EnvSpec
 
-from verigym_core.environments.arguments import not_started, valid_seed
+from verigym_core.arguments import valid_seed
+from verigym_core.environments.misuse import not_started
 from verigym_core.environments.vectorization import AnyEnv
 from verigym_core.errors import ArgumentError, SimulationError
 from verigym_envs.generative.base import GenerativeEnv

@@ -6,7 +6,7 @@ from typing import Any, Literal, TypeAlias, get_args
 
 from gymnasium import Space
 
-from verigym_core.environments.arguments import one_of
+from verigym_core.arguments import one_of
 from verigym_core.errors import ArgumentError
 from verigym_core.policies.base import PolicyLike, as_policy
 from verigym_envs.learning.abstraction.blueprint import Bins, Blueprint, Features, draw_blueprint

@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from numbers import Real
 
-from verigym_core.environments.arguments import one_of, positive_integer
+from verigym_core.arguments import one_of, positive_integer
 from verigym_core.errors import ArgumentError, LimitError
 
 MOST_TURNS = 10_000_000

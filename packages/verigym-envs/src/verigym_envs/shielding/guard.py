@@ -7,10 +7,11 @@ from typing import Any, Literal, TypeAlias, get_args
 import numpy as np
 from numpy.typing import ArrayLike
 
+from verigym_core.arguments import one_of
 from verigym_core.arrays import BoolArray, FloatArray, IndexArray, frozen
 from verigym_core.compiled import lean_kernel
-from verigym_core.environments.arguments import not_started, one_of, outside_action_space
 from verigym_core.environments.interfaces import Info
+from verigym_core.environments.misuse import not_started, outside_action_space
 from verigym_core.errors import ArgumentError, VeriGymWarning
 from verigym_envs.shielding.budgets import Accounts, BudgetRule
 from verigym_envs.shielding.shield import Shield

@@ -11,8 +11,8 @@ from numpy.typing import ArrayLike
 
 from verigym_core.arrays import BoolArray
 from verigym_core.bindings.states import batch_of_one
-from verigym_core.environments.arguments import outside_action_space
 from verigym_core.environments.interfaces import Info
+from verigym_core.environments.misuse import outside_action_space
 from verigym_core.errors import ArgumentError
 from verigym_envs.shielding.comparison import refuse
 from verigym_envs.shielding.guard import Correction, Guard

@@ -7,8 +7,8 @@ from typing import Any, TypeAlias
 import numpy as np
 from numpy.typing import NDArray
 
+from verigym_core.arguments import positive_integer
 from verigym_core.arrays import BoolArray, FloatArray
-from verigym_core.environments.arguments import positive_integer
 from verigym_core.errors import LimitError
 from verigym_grid.rules.adversaries import COLORS
 from verigym_grid.rules.terrain import Tile

@@ -6,7 +6,7 @@ from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 
-from verigym_core.environments.arguments import one_of, positive_integer
+from verigym_core.arguments import one_of, positive_integer
 from verigym_core.errors import ArgumentError, LimitError
 from verigym_grid.rules.terrain import Position
 

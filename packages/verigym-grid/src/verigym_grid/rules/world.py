@@ -7,9 +7,9 @@ from typing import Literal, NamedTuple, TypeAlias, get_args
 
 import numpy as np
 
+from verigym_core.arguments import one_of
 from verigym_core.arrays import BoolArray
 from verigym_core.dynamics.layout import Variable
-from verigym_core.environments.arguments import one_of
 from verigym_core.errors import ArgumentError
 from verigym_grid.rules.adversaries import Adversary, GoTo
 from verigym_grid.rules.movement import COMPASS, PATROL, STAY, STEERING, Movement

@@ -6,11 +6,11 @@ from pathlib import Path
 
 import numpy as np
 
+from verigym_core.arguments import positive_integer
 from verigym_core.arrays import AnyArray
 from verigym_core.bindings.binding import Binding
 from verigym_core.bindings.states import ValuationMap
 from verigym_core.dynamics.explorer import MAX_STATES, explore
-from verigym_core.environments.arguments import positive_integer
 from verigym_core.errors import ArgumentError, EvaluationError, LimitError, UnsupportedError
 from verigym_core.models.model import Model
 from verigym_core.storage import PathLike

@@ -8,7 +8,7 @@ from typing import Self
 
 import numpy as np
 
-from verigym_core.environments.arguments import positive_integer
+from verigym_core.arguments import positive_integer
 from verigym_core.errors import ArgumentError, SimulationError, VeriGymError, VeriGymWarning
 from verigym_core.storage import PathLike
 from verigym_rddl.server.channel import Channel

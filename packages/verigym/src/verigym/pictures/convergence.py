@@ -17,7 +17,7 @@ from matplotlib.ticker import FuncFormatter, LogLocator, NullFormatter
 from verigym.pictures import canvas
 from verigym.pictures.canvas import BLUE, INK, ORANGE, require
 from verigym.pictures.profiles import BAND, finite_limits
-from verigym_core.environments.arguments import positive_integer
+from verigym_core.arguments import positive_integer
 from verigym_core.errors import ArgumentError
 from verigym_core.models.model import HasModel, Model, as_model
 from verigym_core.solving.checking import check

@@ -21,8 +21,8 @@ from verigym.pictures.choices import (
 from verigym.pictures.grids import COMPASS, FACING, FORWARD, named
 from verigym.pictures.plane import At, Axis, Combine, Plane
 from verigym.pictures.profiles import draw_profile
+from verigym_core.arguments import one_of
 from verigym_core.arrays import AnyArray, BoolArray, FloatArray, IndexArray, rows_of
-from verigym_core.environments.arguments import one_of
 from verigym_core.models.model import Model
 from verigym_core.models.parts import NO_ACTION
 from verigym_core.solving.result import Result

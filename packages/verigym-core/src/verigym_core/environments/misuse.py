@@ -1,30 +1,11 @@
-"""Checks of the arguments that single and vector environments share."""
+"""How single and vector environments refuse a wrong action, or a step before any reset."""
 
-from collections.abc import Collection
 from typing import Any
 
 import numpy as np
 
 from verigym_core.arrays import IndexArray
-from verigym_core.errors import ArgumentError, SimulationError
-
-
-def positive_integer(name: str, value: Any, least: int = 1) -> int:
-    """`value` as an `int` of at least `least`."""
-    if isinstance(value, bool) or not isinstance(value, int | np.integer) or value < least:
-        raise ArgumentError(f"{name} must be an integer of at least {least}, got {value!r}")
-    return int(value)
-
-
-def valid_seed(seed: Any) -> int | None:
-    """`seed` in the form that Gymnasium takes."""
-    return None if seed is None else positive_integer("seed", seed, least=0)
-
-
-def one_of(name: str, value: Any, allowed: Collection[Any]) -> None:
-    """Refuse a `value` that is not listed."""
-    if value not in tuple(allowed):
-        raise ArgumentError(f"{name} must be one of {', '.join(map(repr, allowed))}, got {value!r}")
+from verigym_core.errors import SimulationError
 
 
 def outside_action_space(action: Any, nr_actions: int, place: str = "") -> SimulationError:
