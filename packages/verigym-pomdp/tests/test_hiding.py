@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 from pomdp_examples import BOXES, PEEKING, REACH, encloses, from_text
 
-from verigym_core import check
+from verigym_core import FunctionPolicy, check
 from verigym_core.environments.observations import factored, numbered
 from verigym_core.environments.single import DynamicsEnv
 from verigym_core.errors import ArgumentError, UnsupportedError
@@ -46,6 +46,9 @@ def test_a_controller_reads_whole_states_too_and_ignores_what_is_hidden(tmp_path
 def test_what_cannot_be_hidden_is_refused():
     with pytest.raises(ArgumentError, match='Did you mean "box"'):
         hide(model := as_mdp(BOXES), "boxx")
+    for name in (3, None, [["box"]]):
+        with pytest.raises(ArgumentError, match="given by its name"):
+            hide(model, name)
     with pytest.raises(ArgumentError, match="no variables"):
         hide(model.replace(valuations={}))
     with pytest.raises(UnsupportedError, match="game"):
@@ -73,10 +76,11 @@ class ModelEnv(DynamicsEnv):
         return self.model
 
 
+@pytest.mark.parametrize("given", ["env", "model"])
 @pytest.mark.parametrize("form", [numbered, factored])
-def test_what_the_source_shows_is_not_taken_for_another_observation(form, tmp_path):
+def test_what_the_source_shows_is_not_taken_for_another_observation(form, given, tmp_path):
     source = ModelEnv(from_text(FORK), form)
-    model = hide(source, "side")
+    model = hide(source if given == "env" else source.model, "side")
     check(model, "Pmax=? [F<=3 step=3]").policy.save(tmp_path / "fork.npz")
     controller = load_controller(tmp_path / "fork.npz")
     for env in (source, PomdpEnv(model), PomdpEnv(model, flat=False)):
@@ -88,3 +92,27 @@ def test_what_the_source_shows_is_not_taken_for_another_observation(form, tmp_pa
                 shown = watched.step(controller.get_action(shown["observation"]))[0]
             assert model.valuations["step"][env.get_state()] == 3
             assert shown["belief"][env.get_state()] > 0
+
+
+@pytest.mark.parametrize(
+    "first", [lambda: from_text(PEEKING), lambda: hide(as_mdp(PEEKING), "side")]
+)
+def test_a_controller_reads_the_numbers_of_a_pomdp_that_showed_more(first):
+    seeing = first()
+    deaf = hide(seeing, "hint")
+    controller = check(deaf, "Pmax=? [F<=4 phase=2]").policy
+    for state in range(deaf.nr_states):
+        for node in range(controller.nr_nodes):
+            shown = (each.observations[state] for each in (seeing, deaf))
+            assert len({controller.get_successor(node, each) for each in shown}) == 1
+
+
+def test_a_policy_is_not_asked_about_unused_numbers():
+    model = hide(from_text(FORK), "side")
+    used = set(model.observations.tolist())
+    assert len(used) <= max(used)
+    actions = {
+        model.observations[s]: model.actions[c] for s, c in enumerate(model.choice_starts[:-1])
+    }
+    policy = FunctionPolicy(lambda shown: max(actions[shown], 0))
+    assert check(model, "Pmax=? [F step=3]", policy=policy).value == 1

@@ -18,9 +18,9 @@ def hide(source: Model | HasModel, *variables: str | Iterable[str]) -> Model:
     An agent always knows which actions it has. Where that tells states apart that the visible
     variables do not, the observable `available` is added, which numbers the sets of actions.
 
-    A controller must not take what the source shows for something else. So if the source shows
-    numbers, an observation has the number of its first state; and if it shows rows as long as
-    those of the observables, these get one more, `padding`, which is 0.
+    A controller must not take what an environment of the source shows for something else. So an
+    observation has the number of its first state, and other numbers stay unused; and if a row of
+    the observables is as long as one of the source, it gets one more, `padding`, which is 0.
 
     Args:
         source: A model with variables, or anything with `to_model()`. Of a POMDP, observables are
@@ -30,7 +30,7 @@ def hide(source: Model | HasModel, *variables: str | Iterable[str]) -> Model:
     Example:
         >>> place = {"x": np.array([0, 0, 1]), "trap": np.array([0, 1, 1])}
         >>> hide(Model.from_arrays(np.eye(3), valuations=place), "trap").observations
-        array([0, 0, 1], dtype=int32)
+        array([0, 0, 2], dtype=int32)
     """
     model = as_model(source)
     if model.owners is not None:
@@ -38,38 +38,43 @@ def hide(source: Model | HasModel, *variables: str | Iterable[str]) -> Model:
             "a game cannot be made a POMDP; let its other players move at random, so that it is "
             "an MDP"
         )
-    columns = dict(model.valuations)
+    # An environment of the source shows one of `numbers`, or its row of `columns`.
+    numbers, columns = np.arange(model.nr_states), model.valuations
     if model.observations is not None:
-        columns = {n: c[model.observations] for n, c in model.observation_valuations.items()}
-    hidden = [name for each in variables for name in ([each] if isinstance(each, str) else each)]
-    for name in hidden:
-        if name not in columns:
-            raise ArgumentError(f'cannot hide "{name}"; {list_alternatives(str(name), columns)}')
+        numbers, columns = model.observations, model.observation_valuations
+    hidden = _names(variables, columns)
     if not columns:
         raise ArgumentError("the model has no variables; give it observations with replace()")
 
+    count, acting = len(next(iter(columns.values()))), ~has_no_action(model)
     visible = {name: column for name, column in columns.items() if name not in hidden}
-    observations = _numbered(model, visible.values())
-    offers, acting = _action_sets(model), ~has_no_action(model)
-    pairs = _numbered(model, [observations, offers])
-    if len(np.unique(pairs[acting])) > len(np.unique(observations[acting])):
-        visible[_unused("available", columns)], observations = offers, pairs
-    examples = np.unique(observations, return_index=True)[1]
-    if model.kind != "pomdp" and hidden:
-        shape = _shape_shown(source, model)
-        if shape == (len(visible),):
-            visible[_unused("padding", columns)] = np.zeros(model.nr_states, np.int64)
-        elif shape == ():
-            numbers = binding_of(model).states.observations_of(examples)
-            # A number that is left out repeats the observables of the first observation.
-            observations, firsts = numbers[observations], examples
-            examples = np.full(numbers.max() + 1, firsts[numbers.argmin()])
-            examples[numbers] = firsts
+    views = _numbered(count, visible.values())
+    offers, sets = np.zeros(count, np.int64), _action_sets(model)
+    offers[numbers] = sets
+    offers[numbers[acting]] = sets[acting]  # States without actions may share an observation.
+    pairs = _numbered(count, [views, offers])
+    if len(np.unique(pairs[numbers[acting]])) > len(np.unique(views[numbers[acting]])):
+        visible[_unused("available", columns)], views = offers, pairs
+    while len(visible) in _other_widths(model, visible):
+        visible[_unused("padding", {**columns, **visible})] = np.zeros(count, np.int64)
     return model.replace(
-        observations=observations,
-        observation_valuations={name: column[examples] for name, column in visible.items()},
+        observations=np.unique(views, return_index=True)[1][views[numbers]],
+        observation_valuations=visible,
         binding=model.binding if model.kind == "pomdp" else binding_of(model),
     )
+
+
+def _names(variables: Iterable[object], columns: Mapping[str, AnyArray]) -> list[str]:
+    names = []
+    for each in variables:
+        is_list = isinstance(each, Iterable) and not isinstance(each, str | bytes)
+        for name in each if is_list else [each]:  # type: ignore[attr-defined]
+            if not isinstance(name, str):
+                raise ArgumentError(f"a variable to hide is given by its name, got {name!r}")
+            if name not in columns:
+                raise ArgumentError(f'cannot hide "{name}"; {list_alternatives(name, columns)}')
+            names.append(name)
+    return names
 
 
 def _unused(name: str, columns: Mapping[str, AnyArray]) -> str:
@@ -78,19 +83,20 @@ def _unused(name: str, columns: Mapping[str, AnyArray]) -> str:
     return name
 
 
-def _shape_shown(source: Model | HasModel, model: Model) -> tuple[int, ...] | None:
-    """The shape of an observation of the source, or `None` if it is a dict."""
-    if (space := getattr(source, "observation_space", None)) is not None:
-        return None if space.shape is None else tuple(space.shape)
-    if model.binding is None:
-        return (len(model.valuations),)
-    shown = model.binding.states.observations_of(model.initial.states[:1])
-    return None if isinstance(shown, Mapping) else np.shape(shown)[1:]
+def _other_widths(model: Model, visible: Mapping[str, AnyArray]) -> set[int]:
+    """The lengths of the rows that environments of `model` show, but for rows of `visible`."""
+    rows = (list(model.valuations), list(model.observation_valuations))
+    widths = {len(names) for names in rows if names and names != list(visible)}
+    if model.binding is not None:
+        shown = model.binding.states.observations_of(model.initial.states[:1])
+        if np.ndim(shown) == 2 and len(shown[0]) != len(model.valuations):
+            widths.add(len(shown[0]))
+    return widths
 
 
-def _numbered(model: Model, columns: Iterable[AnyArray]) -> IndexArray:
-    """For each state, the number of its row of values, in order of first appearance."""
-    rows = np.column_stack([np.zeros(model.nr_states), *columns]) + 0.0
+def _numbered(count: int, columns: Iterable[AnyArray]) -> IndexArray:
+    """The number of each of `count` rows of values, in order of first appearance."""
+    rows = np.column_stack([np.zeros(count), *columns]) + 0.0
     return StateTable(rows.shape[1]).add(rows.view(np.int64))
 
 

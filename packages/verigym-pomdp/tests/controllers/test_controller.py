@@ -166,5 +166,7 @@ def test_mistakes_in_using_a_controller_are_named():
         controller.get_action(9)
     with pytest.raises(ArgumentError, match="remembers 1 episodes and got 3"):
         controller.reset(np.ones(3, bool))
+    with pytest.raises(ArgumentError, match="seed must be"):
+        controller.seed(-1)
     with pytest.raises(ArgumentError, match="no action -1"):
         controller.get_action_name(0, -1)

@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from verigym_core.arguments import valid_seed
 from verigym_core.arrays import BoolArray, FloatArray, IndexArray, rows_of
 from verigym_core.errors import ArgumentError
 from verigym_core.policies.base import Info, PolicyClass
@@ -55,7 +56,7 @@ class Controller(PolicyClass):
     def seed(self, seed: int | None = None) -> None:
         """Make the random actions repeatable."""
         # Spawned, so that an environment with the same seed draws other numbers.
-        self._rng = np.random.default_rng(seed).spawn(1)[0]
+        self._rng = np.random.default_rng(valid_seed(seed)).spawn(1)[0]
 
     def reset(self, mask: BoolArray | None = None) -> None:
         if mask is None:
@@ -192,4 +193,4 @@ def load_controller(path: PathLike) -> Controller:
     """Read a controller that `Controller.save` stored."""
     with load_arrays(path, *_FORMAT) as arrays:
         machine = checked(Machine(**section("machine", arrays)))
-        return Controller(machine, Vocabulary.from_arrays(arrays))
+        return Controller(machine, Vocabulary.from_arrays(arrays, len(machine.defaults)))

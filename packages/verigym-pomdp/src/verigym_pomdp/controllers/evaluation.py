@@ -1,5 +1,7 @@
 """The Markov chain of a POMDP under a given policy."""
 
+from contextlib import suppress
+
 import numpy as np
 
 from verigym_core.arrays import FloatArray, IndexArray, rows_of, select_rows, starts_of
@@ -19,41 +21,56 @@ _STAYS = "The policy picks unavailable actions, and then stays in place without 
 
 
 def as_controller(model: Model, policy: PolicyClass) -> Controller:
-    """A controller that fits `model`, or the one that acts as a policy without memory does."""
-    vocabulary, count = Vocabulary.of(model), nr_observations(model)
+    """The policy, or the controller that acts as a policy without memory does."""
     if isinstance(policy, Controller):
-        ours, theirs = vocabulary.observables, policy.vocabulary.observables
-        is_same = len(policy.machine.defaults) == count and all(
-            np.array_equal(ours[name], theirs[name]) for name in ours.keys() & theirs.keys()
-        )
-        if not is_same or policy.vocabulary.action_names != vocabulary.action_names:
-            raise ArgumentError("the controller is for a POMDP with other observations or actions")
         return policy
     if policy.has_memory:
         raise UnsupportedError(
             f"{type(policy).__name__} has memory but is no Controller, so it induces no finite "
             "chain; evaluate() bounds any policy by sampling"
         )
-    masks = np.zeros((count, model.nr_actions), np.int8)
+    vocabulary = Vocabulary.of(model)
+    used, places = np.unique(observations_of(model), return_inverse=True)
+    masks = np.zeros((len(used), model.nr_actions), np.int8)
     is_real = model.actions != NO_ACTION
-    masks[observations_of(model)[rows_of(model.choice_starts)[is_real]], model.actions[is_real]] = 1
-    shown, infos = np.arange(count), {"action_mask": masks}
+    masks[places[rows_of(model.choice_starts)[is_real]], model.actions[is_real]] = 1
+    shown, infos, size = used.astype(np.int64), {"action_mask": masks}, len(used)
     if (table := policy.action_probabilities(shown, infos)) is None:
         actions = vocabulary.plain.actions.from_env(policy.get_actions(shown, infos))
-        outputs = np.arange(count + 1), actions, np.ones(count)
+        outputs = np.arange(size + 1), actions, np.ones(size)
     else:
         rows, actions = np.nonzero(table)
-        outputs = starts_of(np.bincount(rows, minlength=count)), actions, table[rows, actions]
-    machine = Machine(*outputs, np.zeros(count + 1, np.int64), shown[:0], shown[:0], shown)
+        outputs = starts_of(np.bincount(rows, minlength=size)), actions, table[rows, actions]
+    nodes = np.searchsorted(used, np.arange(nr_observations(model)))
+    machine = Machine(*outputs, np.zeros(size + 1, np.int64), shown[:0], shown[:0], nodes)
     return Controller(checked(machine), vocabulary)
+
+
+def _shown_to(controller: Controller, model: Model) -> IndexArray:
+    """The observation of each state, by the controller's numbers."""
+    shown, words = observations_of(model), controller.vocabulary
+    ours = {name: column[shown] for name, column in model.observation_valuations.items()}
+    if words.action_names == model.action_names:
+        if len(controller.machine.defaults) == nr_observations(model) and all(
+            np.array_equal(ours[name], words.observables[name][shown])
+            for name in ours.keys() & words.observables.keys()
+        ):
+            return shown
+        if ours and ours.keys() == words.observables.keys():
+            with suppress(ArgumentError):
+                found = words.meanings[words.plain.states.states_of(ours)]
+                if len(np.unique(found)) == len(np.unique(shown)):
+                    return found
+    raise ArgumentError("the controller is for a POMDP with other observations or actions")
 
 
 def induced_chain(model: Model, controller: Controller) -> tuple[Model, IndexArray]:
     """The chain over the reachable pairs of state and node, and the state of each pair."""
+    shown = _shown_to(controller, model)
     table, moves = StateTable(2), _Moves(model, controller)
 
     def numbers(nodes: IndexArray, states: IndexArray) -> IndexArray:
-        following = controller.successors(nodes, observations_of(model)[states])
+        following = controller.successors(nodes, shown[states])
         return table.add(np.column_stack([states, following]))
 
     states = model.initial.states

@@ -2,7 +2,6 @@
 
 import re
 from collections.abc import Mapping
-from contextlib import suppress
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any, Self
@@ -16,8 +15,9 @@ from verigym_core.bindings.binding import Binding
 from verigym_core.bindings.states import IndexMap, ValuationMap, batch_of_one
 from verigym_core.errors import ArgumentError
 from verigym_core.models.model import Model, describe_valuation
+from verigym_core.models.validation import whole_numbers
 from verigym_core.storage import prefixed, section
-from verigym_pomdp.problems.observations import nr_observations
+from verigym_pomdp.problems.observations import nr_observations, observations_of
 
 
 @dataclass(frozen=True, eq=False)
@@ -27,37 +27,44 @@ class Vocabulary:
     Attributes:
         plain: Reads an observation as `PomdpEnv` shows it. Its "states" are the observations.
         action_names: As in a `Model`.
+        meanings: The observation that each number stands for. One that no state shows stands for
+            the first with its observables, which is how `hide` has the source's numbers read.
         source: The model's binding to the environment that it came from, if it has one.
         shown: With a `source`, the observation of each state that it finds.
     """
 
     plain: Binding
     action_names: tuple[str, ...]
+    meanings: IndexArray
     source: Binding | None = None
     shown: IndexArray | None = None
 
     @classmethod
     def of(cls, model: Model) -> Self:
         """The terms of a POMDP."""
-        count = nr_observations(model)
-        columns = {name: column[:count] for name, column in model.observation_valuations.items()}
-        plain = Binding(ValuationMap(columns, form="numbers") if columns else IndexMap(count))
+        meanings = _meanings(model)
+        columns = {
+            name: each[: len(meanings)] for name, each in model.observation_valuations.items()
+        }
+        plain = ValuationMap(columns, "numbers") if columns else IndexMap(len(meanings))
         shown = model.observations if model.binding else None
-        return cls(plain, model.action_names, model.binding, shown)
+        return cls(Binding(plain), model.action_names, meanings, model.binding, shown)
 
     @classmethod
-    def from_arrays(cls, arrays: Mapping[str, AnyArray]) -> Self:
-        """The vocabulary that `to_arrays` described."""
+    def from_arrays(cls, arrays: Mapping[str, AnyArray], count: int) -> Self:
+        """The vocabulary that `to_arrays` described, for a machine with `count` observations."""
         plain, shown = Binding.from_arrays(section("plain", arrays)), arrays.get("shown")
         source = None if shown is None else Binding.from_arrays(section("source", arrays))
-        return cls(plain, tuple(map(str, arrays["action_names"])), source, shown)
+        meanings = whole_numbers("meanings", arrays.get("meanings", np.arange(count)), 0, count - 1)
+        return cls(plain, tuple(map(str, arrays["action_names"])), meanings, source, shown)
 
     def to_arrays(self) -> dict[str, ArrayLike]:
         """This vocabulary as data."""
         arrays = prefixed("plain", self.plain.to_arrays())
         if self.source is not None and self.shown is not None:
             arrays |= {"shown": self.shown, **prefixed("source", self.source.to_arrays())}
-        return {"action_names": np.array(self.action_names, str), **arrays}
+        names = np.array(self.action_names, str)
+        return {"action_names": names, "meanings": self.meanings, **arrays}
 
     @cached_property
     def observables(self) -> Mapping[str, AnyArray]:
@@ -70,15 +77,15 @@ class Vocabulary:
         if self.source is not None and self.shown is not None and not self._is_plain(observations):
             return self.shown[self.source.states.states_of(observations)], self.source.actions
         try:
-            return self.plain.states.states_of(observations), self.plain.actions
+            return self.meanings[self.plain.states.states_of(observations)], self.plain.actions
         except ArgumentError as error:
             reason = re.sub(r"\bstate(?=s?\b)", "observation", str(error))
             raise ArgumentError(reason) from None
 
     def read_one(self, observation: Any) -> tuple[int, ActionMap]:
         """`read` for one observation."""
-        if isinstance(observation, int | np.integer) and 0 <= observation < self._plain_numbers:
-            return int(observation), self.plain.actions
+        if isinstance(observation, int | np.integer) and 0 <= observation < len(self.meanings):
+            return self.meanings.item(observation), self.plain.actions
         numbers, actions = self.read(batch_of_one(observation))
         return int(numbers[0]), actions
 
@@ -96,25 +103,22 @@ class Vocabulary:
 
     def _is_plain(self, observations: Any) -> bool:
         if not isinstance(observations, Mapping):
-            shape = np.shape(observations)[1:]
-            return shape == (len(self.observables),) if shape else self._plain_numbers > 0
+            return np.shape(observations)[1:] in ((), (len(self.observables),))
         # A dict of just the observables is the source's own form if its actions need translating.
         translates = self.source is not None and self.source.actions.table is not None
         return not translates and observations.keys() == self.observables.keys()
 
     @cached_property
-    def _plain_numbers(self) -> int:
-        """How many numbers to read as they are: none if the source reads its own and ours alike."""
-        if self.source is not None and self.shown is not None and self.source.actions.table is None:
-            with suppress(ArgumentError):
-                if (self.shown[self.source.states.states_of(self.shown)] == self.shown).all():
-                    return 0
-        states = self.plain.states
-        if isinstance(states, IndexMap):
-            return states.nr_states
-        return len(next(iter(self.observables.values())))
-
-    @cached_property
     def _are_exclusive(self) -> bool:
         columns = self.observables.values()
         return all(c.dtype == np.bool_ for c in columns) and bool(np.all(sum(columns) <= 1))
+
+
+def _meanings(model: Model) -> IndexArray:
+    used, columns = observations_of(model), model.observation_valuations
+    count, rows = nr_observations(model), max(map(len, columns.values()), default=0)
+    if rows <= np.count_nonzero(np.bincount(used)):
+        return np.arange(count)
+    meanings = ValuationMap(columns).states_of(columns)
+    meanings[used] = used
+    return meanings if meanings.max() < count else meanings[:count]

@@ -28,6 +28,8 @@ class BeliefObservation(gymnasium.Wrapper[Any, Any, Any, Any], RecordConstructor
         model: That POMDP; by default, the environment's own.
     """
 
+    keeps_dynamics = True
+
     def __init__(self, env: gymnasium.Env[Any, Any], model: Model | None = None) -> None:
         if not isinstance(env, gymnasium.Env):
             raise ArgumentError(
@@ -63,6 +65,8 @@ class VectorBeliefObservation(VectorWrapper):
         env: A vector env of a POMDP.
         model: That POMDP; by default that of the env, which must then be a native one.
     """
+
+    keeps_dynamics = True
 
     def __init__(self, env: VectorEnv[Any, Any, Any], model: Model | None = None) -> None:
         if not isinstance(env, VectorEnv):

@@ -2,6 +2,8 @@
 
 from typing import TYPE_CHECKING, Any
 
+import numpy as np
+
 from verigym.cli import options
 from verigym.cli.loading import load_model
 from verigym.cli.output import print_json, print_rows
@@ -35,7 +37,7 @@ def _fields(model: "Model") -> dict[str, Any]:
         "choices": model.nr_choices,
         "transitions": model.nr_transitions,
         "initial_states": len(model.initial.states),
-        "observations": None if shown is None else int(shown.max()) + 1,
+        "observations": None if shown is None else len(np.unique(shown)),
         "players": list(model.player_names),
         "actions": list(model.action_names),
         "variables": {
