@@ -1,4 +1,4 @@
-"""Every public name of VeriGym under one import. Each part loads when it is first used."""
+"""The public names of VeriGym under one import. Each part loads when it is first used."""
 
 from importlib import import_module
 from typing import Any
@@ -10,18 +10,30 @@ import verigym_grid as grid
 import verigym_pomdp as pomdp
 import verigym_rddl as rddl
 
-_HOMES = {name: home for home in (core, envs, grid, pomdp, compat, rddl) for name in home.__all__}
+_PACKAGES = {
+    "core": core,
+    "envs": envs,
+    "grid": grid,
+    "pomdp": pomdp,
+    "compat": compat,
+    "rddl": rddl,
+}
+_HOMES = {name: home for home, package in _PACKAGES.items() for name in package.__all__}
+_ONLY_AT_HOME = ("Environment", "make", "solve")  # Without their package, they mislead.
 _SUBMODULES = ("environments", "pictures", "shielding")
-__all__ = sorted(_HOMES)
+__all__ = sorted(_HOMES.keys() - _ONLY_AT_HOME)
 
 
 def __getattr__(name: str) -> Any:
     if name in _SUBMODULES:
         return import_module(f"{__name__}.{name}")
+    missing = f"module {__name__!r} has no attribute {name!r}"
     if name not in _HOMES:
-        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
-    return getattr(_HOMES[name], name)
+        raise AttributeError(missing)
+    if name in _ONLY_AT_HOME:
+        raise AttributeError(f"{missing}; it is {__name__}.{_HOMES[name]}.{name}")
+    return getattr(_PACKAGES[_HOMES[name]], name)
 
 
 def __dir__() -> list[str]:
-    return __all__
+    return [*__all__, *_PACKAGES, *_SUBMODULES]
