@@ -3,7 +3,7 @@
 import hashlib
 import sys
 from collections.abc import Callable
-from functools import cache
+from functools import cache, partial
 from pathlib import Path
 from typing import Any, TypeVar, cast
 
@@ -17,6 +17,7 @@ from numba.extending import is_jitted
 from verigym_core.compilation_notice import listeners
 
 _Function = TypeVar("_Function", bound=Callable[..., Any])
+_Result = TypeVar("_Result")
 
 # Casts for kernels. An unsigned index spares numba the test for a negative one.
 signed = cast(Callable[[Any], int], np.int64)
@@ -68,6 +69,16 @@ def lean_part(function: _Function) -> _Function:
     """A part of lean kernels that is merged into each caller. Python cannot call it."""
     options = {"forceinline": True, "no_cpython_wrapper": True, "no_cfunc_wrapper": True}
     return cast(_Function, numba.njit(function, error_model="numpy", _nrt=False, **options))
+
+
+def prepared(function: Callable[..., _Result], *arguments: Any) -> Callable[[int], _Result]:
+    """A call of a kernel on `arguments` and one last integer, which does not look at their types.
+
+    That look takes longer than a small kernel does.
+    """
+    if compile_for := getattr(function, "compile", None):  # It is absent if numba is switched off.
+        function = compile_for((*map(numba.typeof, arguments), numba.int64))
+    return partial(function, *arguments)
 
 
 def _cached(function: _Function, **options: bool) -> _Function:

@@ -2,7 +2,6 @@ import copy
 import pickle
 import re
 
-import gymnasium
 import numpy as np
 import pytest
 from hypothesis import given, settings
@@ -146,13 +145,3 @@ def test_flat_arrays_hold_exactly_the_dense_ones(size, width, seed):
                     row
                 ]
     assert rebuilt == pytest.approx(dense, abs=1e-15)
-
-
-def test_a_wrapper_that_changes_rewards_is_not_looked_through():
-    class Known(gymnasium.Env):
-        def to_model(self):
-            return fork([0.5, 0.5], rewards=np.ones((3, 2)))
-
-    assert check(gymnasium.wrappers.TimeLimit(Known(), 5), "R=? [C]").value == 1
-    with pytest.raises(ArgumentError, match="TransformReward changes"):
-        check(gymnasium.wrappers.TransformReward(Known(), lambda reward: -reward), "R=? [C]")

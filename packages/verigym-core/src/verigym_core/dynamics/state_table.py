@@ -141,6 +141,13 @@ def number_of(slots: NDArray[np.int32], stored: Keys, size: int, keys: Keys, row
     return int(slots[slot] - mark - 1)
 
 
+@lean_part
+def look_up(slots: NDArray[np.int32], stored: Keys, keys: Keys, row: int) -> int:
+    """The number of `keys[row]`, or `ABSENT`."""
+    slot, _ = _probe(slots, stored, keys, row)
+    return int((slots[slot] & (len(slots) - 1)) - 1)
+
+
 @lean_kernel
 def _add(
     slots: NDArray[np.int32],
@@ -164,5 +171,4 @@ def _add(
 def _find(slots: NDArray[np.int32], stored: Keys, keys: Keys, numbers: NDArray[np.int32]) -> None:
     for row in range(len(keys)):
         _fetch_ahead(slots, keys, numbers, row)
-        slot, _ = _probe(slots, stored, keys, row)
-        numbers[row] = (slots[slot] & (len(slots) - 1)) - 1
+        numbers[row] = look_up(slots, stored, keys, row)

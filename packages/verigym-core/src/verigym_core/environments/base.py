@@ -13,6 +13,7 @@ from gymnasium.vector import AutoresetMode
 
 from verigym_core.arguments import positive_integer, valid_seed
 from verigym_core.environments.vectorization import AnyVectorEnv, WrapperMaker, vectorized
+from verigym_core.environments.wrapping import wrappers_of
 from verigym_core.errors import ArgumentError, UnsupportedError
 from verigym_core.policies.base import PolicyLike, as_policy
 from verigym_core.progress import progress_bar
@@ -115,10 +116,7 @@ def _kept(item: Any) -> Any:
 
 def time_limit_of(env: gymnasium.Env[Any, Any]) -> int | None:
     """The shortest limit that a `TimeLimit` wrapper sets, or a VeriGym environment itself."""
-    limits = []
-    while isinstance(env, gymnasium.Wrapper):
-        if isinstance(env, gymnasium.wrappers.TimeLimit):
-            limits.append(env._max_episode_steps)
-        env = env.env
-    own = getattr(env, "max_episode_steps", None) if isinstance(env, VeriGymEnv) else None
+    timed = (each for each in wrappers_of(env) if isinstance(each, gymnasium.wrappers.TimeLimit))
+    limits, bare = [each._max_episode_steps for each in timed], env.unwrapped
+    own = getattr(bare, "max_episode_steps", None) if isinstance(bare, VeriGymEnv) else None
     return min(filter(None, [*limits, own]), default=None)

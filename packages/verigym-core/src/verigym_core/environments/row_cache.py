@@ -12,7 +12,7 @@ import numpy as np
 from verigym_core.arrays import AnyArray, FloatArray, IndexArray, rows_of
 from verigym_core.dynamics.protocol import Dynamics, Payments, Rows
 from verigym_core.dynamics.state_table import StateTable
-from verigym_core.environments.one_state import StateAdder, workbench_of
+from verigym_core.environments.state_adder import StateAdder
 from verigym_core.environments.table import (
     Entries,
     Opponents,
@@ -33,7 +33,6 @@ if TYPE_CHECKING:
 # successors that may be needed soon.
 _WORTHWHILE_BATCH = 128
 _STEPS_AHEAD = 4
-_MOST_ONE_BY_ONE = 64
 _ENTRY_FIELDS = Entries.__slots__
 _BY_CHOICE = {"actions", "branch_starts", "weights"}
 _BY_BRANCH = {"successors", "links", "probabilities", "paid", "intervals", "paid_intervals"}
@@ -64,8 +63,10 @@ class RowCache(Table):
         annotations = dynamics.annotate(self.starts.keys[:1])
         self.has_labels = bool(annotations.labels)
         self.shows_state = annotations.observables is None
-        bench = None if opponents else workbench_of(dynamics)
-        self._adder = bench and StateAdder(bench, dynamics, objective, self.nr_actions)
+        bench = None if opponents else getattr(dynamics, "workbench", lambda: None)()
+        self._adder = bench and StateAdder(
+            bench, dynamics, objective, self._fields, self.nr_actions
+        )
         self.forget()
 
     @property
@@ -84,16 +85,19 @@ class RowCache(Table):
 
     def locate(self, keys: IndexArray) -> IndexArray:
         numbers = self._numbers.find(keys)
-        if len(numbers) and numbers.min() < 0:
-            missing = keys[places := numbers < 0]
-            few = len(missing) <= _MOST_ONE_BY_ONE
-            if not few or None in map(self._added, missing[:, np.newaxis]):
-                self._learn(self._unknown(missing))
+        places = np.flatnonzero(numbers < 0)
+        missing = keys.take(places, axis=0)
+        while len(missing) and self._ready and len(added := self._ready.add(missing)):
+            numbers[places[: len(added)]] = added
+            places, missing = places[len(added) :], missing[len(added) :]
+        if len(missing):
+            if len(unknown := self._unknown(missing)):
+                self._learn(unknown)
             numbers[places] = self._numbers.find(missing)
         return numbers
 
     def locate_one(self, key: IndexArray) -> int:
-        number = self._added(key)
+        number = self._ready.add_one(key) if self._ready else None
         return super().locate_one(key) if number is None else number
 
     def follow(self, branches: IndexArray) -> IndexArray:
@@ -174,11 +178,8 @@ class RowCache(Table):
     def forget(self) -> None:
         self._numbers = StateTable(self.dynamics.layout.words)
         self._buffers: dict[str, AnyArray] = {}
+        self._ready: StateAdder | None = None  # It needs the arrays that a first batch makes.
         self.is_full = False
-
-    def _added(self, key: IndexArray) -> int | None:
-        """The number of one state, unless that takes a batch, as the first state does."""
-        return self._adder.add(key) if self._adder and self._buffers else None
 
     def _learn(self, keys: IndexArray) -> None:
         batch = StateTable(keys.shape[1])
@@ -246,7 +247,8 @@ class RowCache(Table):
         self.is_full = sum(buffer.nbytes for buffer in buffers.values()) > self.limit
         self._entries = Entries(*map(buffers.get, _ENTRY_FIELDS))  # type: ignore[arg-type]
         if self._adder:
-            self._adder.attach(self._numbers, buffers, self._fields)
+            self._adder.attach(self._numbers, buffers)
+            self._ready = self._adder
 
     def _put(self, name: str, first: int, part: AnyArray) -> None:
         needed = first + len(part)

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import inspect
 from copy import deepcopy
-from itertools import takewhile
 from typing import TYPE_CHECKING, Any, Literal, SupportsFloat, cast, get_args
 
 from gymnasium import spaces
@@ -20,6 +19,7 @@ from verigym_core.environments.sampling import SampledWalker, Sampler
 from verigym_core.environments.table import Opponents, Table
 from verigym_core.environments.table_walker import TableWalker
 from verigym_core.environments.vector import DynamicsVectorEnv
+from verigym_core.environments.wrapping import changes_of
 from verigym_core.errors import ArgumentError, UnsupportedError, list_alternatives
 from verigym_core.models.model import Model
 from verigym_core.models.parts import Estimate
@@ -205,10 +205,7 @@ class DynamicsEnv(VeriGymEnv):
     @property
     def has_native_vector(self) -> bool:
         """Whether `vectorize` works: not if it would bypass a subclass's `step` or `reset`."""
-        return not any(
-            {"step", "reset"} & vars(kind).keys() and not vars(kind).get("keeps_dynamics")
-            for kind in takewhile(lambda kind: kind is not DynamicsEnv, type(self).__mro__)
-        )
+        return not changes_of(self, beyond=DynamicsEnv)
 
     def vectorize(
         self,

@@ -272,16 +272,7 @@ class HasModel(Protocol):
 
 def as_model(source: Model | HasModel) -> Model:
     """The model of `source`, looking through Gymnasium wrappers that leave its steps alone."""
-    inner: Any = source
-    while not isinstance(inner, Model | HasModel) and hasattr(inner, "unwrapped"):
-        if inner.unwrapped is inner:
-            break
-        if _changes_steps(inner):
-            raise ArgumentError(
-                f"the wrapper {type(inner).__name__} changes actions, observations or rewards, so "
-                "the model inside does not describe it; pass env.unwrapped, or learn() the whole"
-            )
-        inner = inner.env
+    inner = _described_layer(source) if hasattr(source, "unwrapped") else source
     if isinstance(inner, Model):
         return inner
     if isinstance(inner, HasModel):
@@ -292,10 +283,26 @@ def as_model(source: Model | HasModel) -> Model:
     )
 
 
-def _changes_steps(wrapper: object) -> bool:
-    from gymnasium import ActionWrapper, ObservationWrapper, RewardWrapper
+def _described_layer(env: Any) -> object:
+    """The outermost layer of `env` that has a model, provided that the model describes `env`."""
+    from verigym_core.environments.wrapping import KEEPS_DYNAMICS_HINT, changes_of, wrappers_of
 
-    return isinstance(wrapper, ActionWrapper | ObservationWrapper | RewardWrapper)
+    layers = [env, *(wrapper.env for wrapper in wrappers_of(env))]
+    for layer in layers:
+        # A wrapper may hand on attributes, so only what its class defines is its own.
+        author = next((kind for kind in type(layer).__mro__ if "to_model" in vars(kind)), None)
+        if author is None and layer is layers[-1]:
+            break
+        if changes := changes_of(layer, beyond=author or object):
+            way_in = "env.to_model()" if author else "env.unwrapped"
+            raise ArgumentError(
+                f"{type(layer).__name__} may change {', '.join(sorted(changes))}, so the model "
+                f"inside does not describe it; pass {way_in}, or learn() the whole, or, "
+                + KEEPS_DYNAMICS_HINT
+            )
+        if author:
+            break
+    return layer
 
 
 def describe_valuation(values: Mapping[str, object]) -> str:

@@ -15,6 +15,7 @@ from numpy.typing import NDArray
 
 from verigym_core.arrays import AnyArray, FloatArray
 from verigym_core.compiled import lean_kernel, lean_part
+from verigym_core.dynamics.output import Output
 from verigym_core.dynamics.state_table import Keys, number_of
 from verigym_core.models.validation import SUM_TOLERANCE
 from verigym_core.prism import bytecode as op
@@ -46,18 +47,6 @@ class Scratch(NamedTuple):
     work: AnyArray
     changes: Keys
     masses: FloatArray
-
-
-class Output(NamedTuple):
-    """Room for the parts of `Rows`, for the results of a routine, and for rewards of choices."""
-
-    choice_starts: NDArray[np.int32]
-    actions: NDArray[np.int32]
-    branch_starts: NDArray[np.int32]
-    successors: Keys
-    probabilities: FloatArray
-    results: FloatArray
-    paid: FloatArray
 
 
 @lean_part
@@ -253,8 +242,8 @@ def run_states(
     out: Output,
     states: Keys,
     first: int,
-    size: int,
     slots: NDArray[np.int32],
+    size: int,
 ) -> tuple[int, int, int]:
     """Run `routine` on `states[first:size]`, or as many as `out` has entries for.
 
@@ -265,7 +254,6 @@ def run_states(
     """
     registers, work = scratch.registers, scratch.work
     row = choice = branch = 0
-    out.choice_starts[0] = out.branch_starts[0] = 0
     while row < len(out.choice_starts) - 1 and first + row < size:
         registers[tables.clock] += 1
         for number in range(len(tables.fields)):

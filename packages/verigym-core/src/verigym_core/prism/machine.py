@@ -2,7 +2,9 @@
 
 import numpy as np
 
+from verigym_core.compiled import prepared
 from verigym_core.dynamics.layout import StateLayout
+from verigym_core.dynamics.output import Output, Workbench
 from verigym_core.dynamics.state_table import Keys, StateTable
 from verigym_core.errors import EvaluationError, LimitError, ModelError, VeriGymError
 from verigym_core.logic.operators import FUNCTIONS, LARGEST_INT, why_undefined
@@ -10,11 +12,12 @@ from verigym_core.logic.trees import at
 from verigym_core.prism import bytecode as op
 from verigym_core.prism.bytecode import Routine
 from verigym_core.prism.compiler import Compiled
-from verigym_core.prism.kernels import DONE, OUT_OF_ROOM, WORK, Output, Scratch, run_states
+from verigym_core.prism.kernels import DONE, OUT_OF_ROOM, WORK, Scratch, run_states
 
 MOST_BRANCHES_OF_A_STATE = 1 << 24
 
 _LEAST_ROOM = 1 << 12
+_STATES_ON_BENCH = 1 << 8
 _NO_SLOTS = np.zeros(0, np.int32)
 
 
@@ -27,7 +30,7 @@ class Machine:
         self._branches_per_state = 4
 
     def run(self, routine: Routine, states: Keys) -> Output:
-        """The output for each of `states`. Past what `choice_starts` covers, it is unset."""
+        """The output for each of `states`."""
         states = self._layout.checked(states)
         room = 64 + len(states) * self._branches_per_state
         while True:
@@ -51,6 +54,29 @@ class Machine:
                 return out._replace(choice_starts=out.choice_starts[: done + 1], results=results)
             room *= 4
 
+    def workbench(self, *, mixes_choices: bool) -> Workbench | None:
+        """Both routines, prepared on arrays of their own. They stop before a state that fails."""
+        compiled = self._compiled
+        if compiled.is_interval:
+            return None
+        keys, scratch = np.zeros((_STATES_ON_BENCH, self._layout.words), np.int64), self._scratch()
+        routines = (compiled.expanding, compiled.annotating)
+        out, notes = (self._output(routine, len(keys), _LEAST_ROOM) for routine in routines)
+        expand, annotate = (
+            prepared(run_states, compiled.tables, routine, scratch, room, keys, 0, _NO_SLOTS)
+            for routine, room in zip(routines, (out, notes), strict=True)
+        )
+        has_facts = compiled.annotating.nr_results > 0
+
+        def fill(count: int) -> int:
+            done = expand(count)[1]
+            return annotate(done)[1] if has_facts else done
+
+        of_states = np.array(compiled.of_states, np.int64)
+        of_actions = np.array(compiled.of_actions, np.int64)
+        most_choices = 1 if mixes_choices else _LEAST_ROOM
+        return Workbench(keys, out, of_states, of_actions, notes.results, most_choices, fill)
+
     def _attempt(
         self, routine: Routine, out: Output, states: Keys, first: int, size: int, slots: np.ndarray
     ) -> tuple[int, int]:
@@ -59,8 +85,8 @@ class Machine:
         except IndexError:
             scratch = self._scratch()
         tables = self._compiled.tables
-        outcome, done, size = run_states(tables, routine, scratch, out, states, first, size, slots)
-        used = out.branch_starts.item(out.choice_starts.item(done))
+        outcome, done, size = run_states(tables, routine, scratch, out, states, first, slots, size)
+        _, used = out.sizes(done)
         if outcome == OUT_OF_ROOM and len(out.actions) - used > MOST_BRANCHES_OF_A_STATE:
             raise LimitError(
                 f"state {self._layout.describe(states[first + done])} has more than "
@@ -83,14 +109,13 @@ class Machine:
         )
 
     def _output(self, routine: Routine, nr_states: int, room: int) -> Output:
-        return Output(
-            np.empty(nr_states + 1, np.int32),
-            np.empty(room, np.int32),
-            np.empty(room + 1, np.int32),
-            np.empty((room, self._layout.words), np.int64),
-            np.empty((room, 1 + self._compiled.is_interval)),
-            np.empty((routine.nr_results, nr_states)),
-            np.empty((len(self._compiled.of_actions), room)),
+        return Output.empty(
+            nr_states,
+            room,
+            self._layout.words,
+            nr_results=routine.nr_results,
+            nr_paid=len(self._compiled.of_actions),
+            is_interval=self._compiled.is_interval,
         )
 
     def _failure(self, address: int, scratch: Scratch, state: str) -> VeriGymError:

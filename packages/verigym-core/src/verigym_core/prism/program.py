@@ -15,6 +15,7 @@ from verigym_core.dynamics.explorer import explore
 from verigym_core.dynamics.layout import StateLayout
 from verigym_core.dynamics.limits import MAX_STATES
 from verigym_core.dynamics.mixing import mixed
+from verigym_core.dynamics.output import Output, Workbench
 from verigym_core.dynamics.protocol import Annotations, Payments, Rows
 from verigym_core.dynamics.state_table import ABSENT, Keys, StateTable
 from verigym_core.errors import ArgumentError, PropertyError
@@ -27,7 +28,6 @@ from verigym_core.prism.compiler import compile_system, parties_of
 from verigym_core.prism.constants import Constants, as_mapping
 from verigym_core.prism.guards import Case, most_at_once
 from verigym_core.prism.initial import states_satisfying
-from verigym_core.prism.kernels import Output
 from verigym_core.prism.machine import Machine
 from verigym_core.prism.parsing import parse_declarations
 from verigym_core.prism.syntax import Definition, ModelType
@@ -130,6 +130,10 @@ class Program:
     def expand_onward(self, table: StateTable, first: int, count: int) -> Rows:
         return self._rows(self._machine.run_onward(self._compiled.expanding, table, first, count))
 
+    def workbench(self) -> Workbench | None:
+        """What lets an environment work out a few states at a time."""
+        return self._machine.workbench(mixes_choices=self.type == "dtmc")
+
     def annotate(self, states: Keys) -> Annotations:
         system, routine = self._system, self._compiled.annotating
         results = self._machine.run(routine, states).results if routine.nr_results else np.zeros(0)
@@ -188,19 +192,12 @@ class Program:
     def _rows(self, out: Output) -> Rows:
         compiled, choice_starts = self._compiled, out.choice_starts
         nr_choices = choice_starts.item(-1)
-        nr_branches = out.branch_starts.item(nr_choices)
         of_states = dict(zip(compiled.of_states, out.results, strict=True))
         of_choices = dict(zip(compiled.of_actions, out.paid[:, :nr_choices], strict=True))
-        rows = Rows(
-            choice_starts,
-            out.actions[:nr_choices],
-            out.branch_starts[: nr_choices + 1],
-            out.successors[:nr_branches],
-            out.probabilities[:nr_branches, slice(2) if compiled.is_interval else 0],
-            tuple(
-                Payments(of_states.get(n), of_choices.get(n)) for n in range(len(self.reward_names))
-            ),
+        paid = (
+            Payments(of_states.get(n), of_choices.get(n)) for n in range(len(self.reward_names))
         )
+        rows = out.rows(len(choice_starts) - 1, tuple(paid))
         if self.type == "dtmc" and nr_choices > 1:
             counts = choice_starts[1:] - choice_starts[:-1]
             if counts.max() > 1:  # Commands that overlap in a chain are equally likely.

@@ -6,7 +6,6 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-import verigym_core.prism.workbench  # noqa: F401
 from verigym_core.arguments import positive_integer
 from verigym_core.bindings.binding import Binding
 from verigym_core.bindings.states import ValuationMap

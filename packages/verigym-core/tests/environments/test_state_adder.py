@@ -1,9 +1,9 @@
 import pickle
 from unittest.mock import patch
 
+import numpy as np
 import pytest
 
-import verigym_core.prism.workbench  # noqa: F401
 from verigym_core.environments.row_cache import RowCache
 from verigym_core.environments.single import DynamicsEnv
 from verigym_core.errors import ModelError, SimulationError
@@ -39,7 +39,7 @@ LADDER = "mdp module m x : [0..900]; [up] x<900 -> (x'=x+1); {} endmodule"
 
 
 def by_batches(program, **options):
-    with patch("verigym_core.environments.row_cache.workbench_of", return_value=None):
+    with patch.object(program, "workbench", return_value=None):
         return DynamicsEnv(program, **options)
 
 
@@ -58,6 +58,25 @@ def test_states_added_one_by_one_behave_as_those_of_batches(head, options):
     envs = DynamicsEnv(program, **options), by_batches(program, **options)
     require_equal(*(play_from_reset(env, 0, 1500) for env in envs), "the two routes differ")
     require_equal(*(play_from_reset(pickle.loads(pickle.dumps(env)), 1, 50) for env in envs), "")
+
+
+@pytest.mark.parametrize("head", HEADS.values(), ids=HEADS)
+@pytest.mark.parametrize("objective", [None, 'Pmax=? [!"deadlock" U far & "lit"]'])
+def test_many_states_added_at_once_behave_as_those_of_batches(head, objective):
+    # Seventy labels take two words, and 700 copies meet more states than the bench holds.
+    labels = "".join(f'label "at{n}" = x={n % 40} & y>{n // 40};' for n in range(70))
+    program = parse_program(head + MODULES + labels)
+    rng = np.random.default_rng(0)
+    states = rng.integers([0, 0, -3, 0, 0], [1, 2, 41, 41, 2], (700, 5)).tolist()
+    actions = rng.integers(program.nr_actions, size=(20, 700))
+    runs = []
+    for workbench in (program.workbench, lambda: None):
+        with patch.object(program, "workbench", workbench):
+            vector = DynamicsEnv(program, objective=objective).vectorize(700)
+        vector.reset(seed=0)
+        vector.set_state(states)
+        runs.append([vector.step(each) for each in actions])
+    require_equal(*runs, "the two routes differ")
 
 
 def test_a_program_seldom_needs_a_batch():
