@@ -1,6 +1,7 @@
 """Checks of the plain arguments that many calls share."""
 
 from collections.abc import Collection
+from numbers import Real
 from typing import Any
 
 import numpy as np
@@ -13,6 +14,19 @@ def positive_integer(name: str, value: Any, least: int = 1) -> int:
     if isinstance(value, bool) or not isinstance(value, int | np.integer) or value < least:
         raise ArgumentError(f"{name} must be an integer of at least {least}, got {value!r}")
     return int(value)
+
+
+def check_precision(precision: object) -> None:
+    """Refuse what is no relative precision."""
+    if not (isinstance(precision, Real) and 1e-14 <= float(precision) < 1):
+        raise ArgumentError(f"precision must be from 1e-14 to below 1, got {precision!r}")
+
+
+def check_amount(name: str, amount: object, unit: str, *, optional: bool = True) -> None:
+    """Refuse what is no number of at least 0, unless it is an `optional` one left at `None`."""
+    is_number = isinstance(amount, Real) and not isinstance(amount, bool) and float(amount) >= 0
+    if not (is_number or (optional and amount is None)):
+        raise ArgumentError(f"{name} must be a number of {unit}, got {amount!r}")
 
 
 def valid_seed(seed: Any) -> int | None:

@@ -58,6 +58,11 @@ def select_rows(starts: IndexArray, rows: IndexArray) -> tuple[IndexArray, Index
     return new_starts, entries
 
 
+def as_intervals(values: FloatArray) -> FloatArray:
+    """Plain numbers, shaped (n,), as intervals of no width; intervals stay as they are."""
+    return values if values.ndim == 2 else np.column_stack([values, values])
+
+
 def lower_ends(values: FloatArray) -> FloatArray:
     """The lower ends of intervals, shaped (n, 2); plain numbers, shaped (n,), are their own."""
     return values if values.ndim == 1 else values[:, 0]

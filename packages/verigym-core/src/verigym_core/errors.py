@@ -14,6 +14,14 @@ class ArgumentError(VeriGymError, ValueError):
     """An argument has a value that the call cannot use."""
 
 
+class OpenConstantsError(ArgumentError):
+    """A file leaves constants open, and no value was given for those in `names`."""
+
+    def __init__(self, message: str, names: Iterable[str] = ()) -> None:
+        super().__init__(message)
+        self.names = tuple(names)
+
+
 class ModelError(VeriGymError, ValueError):
     """Arrays or dynamics do not describe a valid model."""
 

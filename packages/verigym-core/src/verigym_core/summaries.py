@@ -8,6 +8,8 @@ from html import escape
 from itertools import groupby
 from typing import TYPE_CHECKING, TypeAlias
 
+import numpy as np
+
 if TYPE_CHECKING:
     from verigym_core.arrays import AnyArray
     from verigym_core.models.model import Model
@@ -55,7 +57,7 @@ def model_rows(model: Model) -> Rows:
         "choices": model.nr_choices,
         "transitions": model.nr_transitions,
         "initial states": len(model.initial.states),
-        "observations": 0 if model.observations is None else int(model.observations.max()) + 1,
+        "observations": 0 if model.observations is None else len(np.unique(model.observations)),
     }
     lists: dict[str, Sequence[str]] = {
         "players": model.player_names,

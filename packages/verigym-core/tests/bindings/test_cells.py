@@ -76,3 +76,11 @@ def test_labels_tell_states_apart_and_the_unseen_is_unknown(states):
 def test_a_bad_observation_is_refused(states, observation, message):
     with pytest.raises(VeriGymError, match=message):
         states.state_of(observation)
+
+
+@pytest.mark.parametrize("number", [2**53 + 1, 2**60, -(2**62)])
+def test_an_integer_that_a_double_would_round_is_refused_for_its_size(number):
+    partition = Partition((0,), (None,))
+    assert partition.keys_of(np.array([[2.0**53 - 1]])).item() == 2**53 - 1
+    with pytest.raises(VeriGymError, match=r"an integer of 2\^53 or more"):
+        partition.keys_of(np.array([[number]], float))

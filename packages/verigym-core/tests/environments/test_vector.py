@@ -4,7 +4,7 @@ from environment_sources import Walk
 from gymnasium.vector import AutoresetMode, SyncVectorEnv
 from gymnasium.wrappers.vector import DictInfoToList, RecordEpisodeStatistics
 
-from verigym_core import Model
+from verigym_core import Model, parse_program
 from verigym_core.environments.single import DynamicsEnv
 from verigym_core.errors import ArgumentError, SimulationError
 
@@ -84,3 +84,16 @@ def test_a_reset_into_a_state_reaches_the_chosen_copies():
     assert vector.reset(options={"state": 1})[0].tolist() == [1, 1, 1]
     chosen = np.array([True, False, True])
     assert vector.reset(options={"state": 2, "reset_mask": chosen})[0].tolist() == [2, 1, 2]
+
+
+def test_an_array_of_states_is_taken_and_refused_like_a_list():
+    program = parse_program("mdp module m x : [-2..3]; b : bool; [] x<3 -> (x'=x+1); endmodule")
+    for env, states, wrong, message in (
+        (ladder(), [3, 0, 2], [0, 4, 0], "state 4 does not exist"),
+        (DynamicsEnv(program), [[-2, 1], [3, 0], [0, 1]], [[0, 0], [0, 2], [0, 0]], "b must be"),
+    ):
+        vector = env.vectorize(3)
+        vector.set_state(np.array(states))
+        assert vector.observe()[0].tolist() == states
+        with pytest.raises(ArgumentError, match=message):
+            vector.set_state(np.array(wrong))

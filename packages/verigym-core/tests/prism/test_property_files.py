@@ -2,7 +2,7 @@ import pytest
 
 from verigym_core.errors import ArgumentError, LimitError, ParseError
 from verigym_core.logic.parsing import parse_property
-from verigym_core.prism import read_properties
+from verigym_core.prism import parse_program, read_properties
 
 TEXT = """// Propriétés; of a model
 const int T;
@@ -80,3 +80,18 @@ def test_definitions_that_grow_past_the_limit_are_refused(read):
     formulas = "".join(f"formula f{n + 1} = f{n} * f{n};" for n in range(60))
     with pytest.raises(LimitError, match="written out"):
         read(formulas + "f60 > 0")
+
+
+@pytest.mark.parametrize("declaration", ["const int N;", "const int N = 2;", "formula N = 2;"])
+@pytest.mark.parametrize("of_model", ["const int N;", "const int N = 3;"])
+def test_a_name_that_the_model_declares_too_is_the_fault_named(read, declaration, of_model):
+    listed = read(f"{declaration} Pmax=? [F x=N]", {"N": 3} if "=" not in declaration else {})
+    text = f"mdp {of_model} module m x : [0..N]; endmodule"
+    with pytest.raises(ParseError, match=r"f\.props:1:\d+: N is declared in the model already"):
+        listed.model_from(lambda: parse_program(text).to_model())
+
+
+def test_a_constant_that_only_the_model_leaves_open_is_asked_for(read):
+    text = "mdp const int N; module m x : [0..N]; endmodule"
+    with pytest.raises(ArgumentError, match="constant N has no value"):
+        read("const T = 1; true").model_from(lambda: parse_program(text).to_model())

@@ -20,7 +20,7 @@ from verigym_core.errors import ArgumentError
 LEAF = -1
 
 _LARGEST_WORD = 2**63 - 1
-_LARGEST_EXACT = 2.0**53
+_FIRST_INEXACT = 2.0**53
 _ROWS_IN_STEP = 16
 _EXACT = 0
 """The stride of a feature whose value is a word of its own."""
@@ -80,9 +80,7 @@ class Partition:
         keys = np.zeros((len(rows), self.nr_words + spare_words), np.int64)
         refused = _place_on_grid(rows, self._packing, self._closed_edges, keys)
         if refused >= 0:
-            row = rows[refused]
-            fault = "NaN" if np.isnan(row).any() else "no whole number where one is expected"
-            raise ArgumentError(f"the observation {row.tolist()} holds {fault}")
+            raise self._refusal(rows[refused])
         if self.has_splits:
             _descend(rows, *self._nodes, keys, self.nr_words - 1)
         return keys
@@ -127,6 +125,18 @@ class Partition:
             raise ArgumentError("its splits do not form a tree")
         edges = tuple(arrays.get(f"edges.{n}") for n in range(len(columns)))
         return cls(columns, edges, Splits(features, thresholds, children))
+
+    def _refusal(self, row: FloatArray) -> ArgumentError:
+        start = f"the observation {row.tolist()} holds"
+        if np.isnan(row).any():
+            return ArgumentError(f"{start} NaN")
+        whole = row[[c for c, edges in zip(self.columns, self.edges, strict=True) if edges is None]]
+        if (np.isfinite(whole) & (np.abs(whole) >= _FIRST_INEXACT)).any():
+            return ArgumentError(
+                f"{start} an integer of 2^53 or more, and only smaller ones can be told apart; "
+                "split it into several numbers, with a wrapper or with features="
+            )
+        return ArgumentError(f"{start} no whole number where one is expected")
 
     @cached_property
     def _packing(self) -> NDArray[np.int64]:
@@ -193,7 +203,7 @@ def _place_on_grid(
         if stride == _EXACT:
             for row in range(len(rows)):
                 value = rows[row, column]
-                if abs(value) > _LARGEST_EXACT or value != math.floor(value):
+                if abs(value) >= _FIRST_INEXACT or value != math.floor(value):
                     return row
                 keys[row, word] = int(value)
         elif count > 0:

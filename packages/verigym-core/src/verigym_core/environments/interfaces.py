@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING, Any, Literal, Protocol, TypeAlias
 
 import numpy as np
 
-from verigym_core.arrays import BoolArray, FloatArray, IndexArray
+from verigym_core.arrays import AnyArray, BoolArray, FloatArray, IndexArray
 
 if TYPE_CHECKING:
     from verigym_core.environments.observations import States
@@ -71,7 +71,7 @@ class Copies(Protocol):
     def get_states(self) -> list[Any]:
         """The state of each copy, in the form that a walker uses."""
 
-    def set_states(self, states: Sequence[Any], rng: np.random.Generator) -> None:
+    def set_states(self, states: Sequence[Any] | AnyArray, rng: np.random.Generator) -> None:
         """Put each copy in a state."""
 
 

@@ -8,14 +8,13 @@ from typing import TYPE_CHECKING, Any, Literal
 
 import numpy as np
 
-from verigym_core.arrays import AnyArray, FloatArray, IndexArray, rows_of, upper_ends
+from verigym_core.arrays import AnyArray, FloatArray, IndexArray, as_intervals, rows_of, upper_ends
 from verigym_core.bindings.states import IndexMap, StateMap, ValuationMap
 from verigym_core.environments.table import (
     Entries,
     Opponents,
     Starts,
     Table,
-    as_intervals,
     label_sets_of,
     resting_states,
 )
@@ -156,6 +155,11 @@ class ModelTable(Table):
                 values = " or the values of " + ", ".join(self.variables) if self.variables else ""
                 raise ArgumentError(f"a state must be its number{values}, got {state!r}")
         return (self._state_map.state_of(state),)
+
+    def keys_of(self, states: Sequence[Any] | AnyArray) -> IndexArray:
+        if isinstance(states, np.ndarray) and states.ndim == 1 and states.dtype.kind in "iu":
+            return self.keys(self._state_map.states_of(states))
+        return super().keys_of(states)
 
     @cached_property
     def _row_type(self) -> np.dtype[Any]:

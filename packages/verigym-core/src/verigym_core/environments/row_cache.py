@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from verigym_core.arrays import AnyArray, FloatArray, IndexArray, rows_of
+from verigym_core.arrays import AnyArray, FloatArray, IndexArray, as_intervals, rows_of
 from verigym_core.dynamics.protocol import Dynamics, Payments, Rows
 from verigym_core.dynamics.state_table import StateTable
 from verigym_core.environments.state_adder import StateAdder
@@ -18,7 +18,6 @@ from verigym_core.environments.table import (
     Opponents,
     Starts,
     Table,
-    as_intervals,
     label_sets_of,
     resting_states,
 )
@@ -154,6 +153,19 @@ class RowCache(Table):
                     f"{name} must be an integer from {low} to {high}"
                 )
         return tuple(self.dynamics.layout.pack(values)[0].tolist())
+
+    def keys_of(self, states: Sequence[Any] | AnyArray) -> IndexArray:
+        layout = self.dynamics.layout
+        if (
+            isinstance(states, np.ndarray)
+            and states.shape[1:] == (len(self.variables),)
+            and states.dtype.kind in "iub"
+            and (states >= [each.low for each in layout.variables]).all()
+            and (states <= [each.high for each in layout.variables]).all()
+            and self.variables
+        ):
+            return layout.pack(dict(zip(self.variables, states.T, strict=True)))
+        return super().keys_of(states)
 
     def _values_by_name(self, state: Any) -> Mapping[str, Any]:
         if isinstance(state, Mapping):

@@ -117,7 +117,7 @@ class SampledCopies:
     def get_states(self) -> list[Any]:
         return list(self.states.copy())
 
-    def set_states(self, states: Sequence[Any], rng: np.random.Generator) -> None:
+    def set_states(self, states: Sequence[Any] | AnyArray, rng: np.random.Generator) -> None:
         like = self.sampler.draw_initial(1, rng) if self._states is None else self._states
         given = np.array(states)
         if given.shape[1:] != like.shape[1:] or not np.can_cast(given.dtype, like.dtype):

@@ -171,6 +171,10 @@ class Table(ABC):
     def key_of(self, state: Any) -> tuple[int, ...]:
         """The packed form of a state that a user gave, which is refused if it does not exist."""
 
+    def keys_of(self, states: Sequence[Any] | AnyArray) -> IndexArray:
+        """The same for many. A table takes a short cut for an array of integers that all fit."""
+        return np.array([self.key_of(state) for state in states], np.int64)
+
     @cached_property
     def action_labels(self) -> tuple[str, ...]:
         """The name of each action number."""
@@ -227,11 +231,6 @@ def label_sets_of(labels: Mapping[str, BoolArray], size: int) -> AnyArray:
         sets = [sets[code // 2] | {name} if code % 2 else sets[code // 2] for code in present]
         codes = (np.cumsum(occurs) - 1)[codes]
     return np.fromiter(sets, object, len(sets))[codes]
-
-
-def as_intervals(values: FloatArray) -> FloatArray:
-    """Plain numbers as intervals of no width."""
-    return values if values.ndim == 2 else np.column_stack([values, values])
 
 
 def _opponent_weights(

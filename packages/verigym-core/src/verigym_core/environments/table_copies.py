@@ -100,8 +100,8 @@ class TableCopies:
     def get_states(self) -> list[Any]:
         return [self._table.state_of(key) for key in self._table.keys(self._numbers).tolist()]
 
-    def set_states(self, states: Sequence[Any], rng: np.random.Generator) -> None:
-        keys = np.array([self._table.key_of(state) for state in states], np.int64)
+    def set_states(self, states: Sequence[Any] | AnyArray, rng: np.random.Generator) -> None:
+        keys = self._table.keys_of(states)
         if self._table.draws_numbers and not len(self._numbers):
             self._episodes = drawing.new_episodes(self._count, rng)
         self._enter(np.arange(self._count), keys, rng)

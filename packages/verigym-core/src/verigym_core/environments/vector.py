@@ -138,7 +138,7 @@ class DynamicsVectorEnv(VectorEnv[Any, Any, Any]):
         self._require_start()
         return self._copies.table_states()
 
-    def set_state(self, states: Sequence[Any]) -> None:
+    def set_state(self, states: Sequence[Any] | AnyArray) -> None:
         """Continue from one state for each copy, whether or not its episode had ended."""
         if not hasattr(states, "__len__") or len(states) != self.num_envs:
             raise ArgumentError(f"expected a state for each of the {self.num_envs} copies")

@@ -59,11 +59,6 @@ def has_intervals(model: Model) -> bool:
     return model.probabilities.ndim == 2 or any(each.is_interval for each in model.rewards.values())
 
 
-def as_intervals(values: FloatArray) -> FloatArray:
-    """Numbers as intervals of no width; intervals stay as they are."""
-    return values if values.ndim == 2 else np.column_stack([values, values])
-
-
 def named_choices(model: Model) -> tuple[list[str], IndexArray]:
     """The distinct names of a model's actions, and the position of each choice's name."""
     if model.action_names:

@@ -24,7 +24,10 @@ from verigym_core.logic.syntax import (
 )
 from verigym_core.logic.trees import DEEPEST_NESTING, at, depth_of, nodes_of
 
-ASK_STORM = 'is not solved by the native engine; use engine="storm"'
+ASK_STORM = (
+    'is not solved by the native engine; use engine="storm", which takes chains and MDPs, but no '
+    "games or POMDPs"
+)
 
 PATH_OPERATORS = frozenset("XFGUWR")
 

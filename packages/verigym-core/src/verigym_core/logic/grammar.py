@@ -1,11 +1,6 @@
 """Runs the LALR grammars: keeps their tables on disk, and words their syntax errors."""
 
-import hashlib
-import os
-import stat
-import sys
 from collections.abc import Iterator, Mapping, Sequence
-from contextlib import suppress
 from contextvars import ContextVar
 from functools import cached_property
 from pathlib import Path
@@ -14,6 +9,7 @@ from typing import Any
 import lark
 from lark import Token
 
+from verigym_core.caches import cache_file
 from verigym_core.errors import LimitError, ParseError, UnsupportedError, list_alternatives
 from verigym_core.logic.operators import FUNCTIONS
 from verigym_core.logic.syntax import Place
@@ -97,13 +93,14 @@ class Grammar:
     @cached_property
     def _lark(self) -> lark.Lark:
         text = "\n".join(file.read_text(encoding="utf-8") for file in self._files)
+        tables = cache_file(text + lark.__version__)
         return lark.Lark(
             text,
             parser="lalr",
             lexer="basic",
             start=self._start,
             transformer=self._builder,
-            cache=_cache_file(text),
+            cache=str(tables) if tables else False,
         )
 
     def _complaint(self, parser: Any, error: lark.UnexpectedInput, found: str) -> ParseError:
@@ -171,26 +168,3 @@ def _may_be_name(token: Token) -> bool:
 
 def _either(options: Sequence[str]) -> str:
     return " or ".join(filter(None, [", ".join(options[:-1]), *options[-1:]]))
-
-
-def _cache_file(grammar: str) -> str | bool:
-    """Where the tables of `grammar` are or can be kept: beside the code, or in the user's cache."""
-    digest = hashlib.sha256(f"{grammar}{lark.__version__}".encode()).hexdigest()[:16]
-    name = f"grammar-{digest}.{sys.implementation.cache_tag}.tables"
-    for folder in _cache_folders():
-        with suppress(OSError):
-            folder.mkdir(mode=0o755, parents=True, exist_ok=True)
-            # The tables are a pickle, so nobody else may be able to put them there.
-            shared = os.name == "posix" and folder.stat().st_mode & stat.S_IWOTH
-            if not shared and ((folder / name).is_file() or os.access(folder, os.W_OK)):
-                return str(folder / name)
-    return False
-
-
-def _cache_folders() -> Iterator[Path]:
-    yield Path(__file__).with_name("__pycache__")
-    with suppress(RuntimeError, OSError):  # There may be no home folder.
-        folder = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "verigym"
-        folder.mkdir(mode=0o700, parents=True, exist_ok=True)
-        if os.name != "posix" or folder.stat().st_uid == os.getuid():
-            yield folder

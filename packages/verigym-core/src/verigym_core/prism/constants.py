@@ -8,7 +8,7 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
-from verigym_core.errors import ArgumentError, VeriGymError, list_alternatives
+from verigym_core.errors import ArgumentError, OpenConstantsError, VeriGymError, list_alternatives
 from verigym_core.logic.evaluation import constant_value
 from verigym_core.logic.operators import LARGEST_INT
 from verigym_core.logic.parsing import parse_expression
@@ -64,9 +64,10 @@ def constant_expressions(
     if missing := [each for each in declared if each.value is None and each.name.text not in given]:
         names = [each.name.text for each in missing]
         subject = "constants {} have" if len(names) > 1 else "constant {} has"
-        raise ArgumentError(
+        raise OpenConstantsError(
             f"{missing[0].name.place}: {subject.format(', '.join(names))} no value; pass "
-            f'constants={{"{names[0]}": ...}}, or -c {"=...,".join(names)}=... on the command line'
+            f'constants={{"{names[0]}": ...}}, or -c {"=...,".join(names)}=... on the command line',
+            names,
         )
     return {name: each.value or _literal(each, given[name]) for name, each in by_name.items()}
 

@@ -1,12 +1,12 @@
 """Reads files of properties, which may have names, comments, constants, formulas and labels."""
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Container, Iterable, Mapping, Sequence
 from contextlib import suppress
 from typing import NamedTuple
 
 from lark import Token
 
-from verigym_core.errors import LimitError, ParseError, UnsupportedError
+from verigym_core.errors import LimitError, OpenConstantsError, ParseError, UnsupportedError
 from verigym_core.logic.builders import PATH_OPERATORS
 from verigym_core.logic.grammar import place_of
 from verigym_core.logic.operators import type_of
@@ -62,12 +62,24 @@ class PropertyFile(NamedTuple):
     constants: frozenset[str]
     declared: Mapping[str, Place]
 
-    def refuse_clashes(self, model: Model) -> None:
-        """Refuse a definition that would hide something of `model`."""
-        taken = {*model.valuations, *model.definitions, *(f'"{name}"' for name in model.labels)}
+    def model_from(self, load: Callable[[], Model]) -> Model:
+        """The model that `load` gives, unless this file declares one of the model's names too."""
+        try:
+            model = load()
+        except OpenConstantsError as error:  # The value may have gone to this file's namesake.
+            self._refuse_clashes(error.names)
+            raise
+        labels = (f'"{name}"' for name in model.labels)
+        self._refuse_clashes({*model.valuations, *model.definitions, *labels})
+        return model
+
+    def _refuse_clashes(self, taken: Container[str]) -> None:
         for key, place in self.declared.items():
             if key in taken:
-                raise ParseError(f"{place}: {key} is declared in the model already")
+                raise ParseError(
+                    f"{place}: {key} is declared in the model already; delete this declaration, "
+                    "since properties may use the model's, or choose another name"
+                ) from None
 
 
 class _Statement(NamedTuple):

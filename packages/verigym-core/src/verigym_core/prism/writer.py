@@ -207,6 +207,7 @@ class _Program:
             if _is_discrete(column)
         }
         rows = np.column_stack([np.zeros(shown.max() + 1)] if not columns else [*columns.values()])
+        rows = rows[np.unique(shown)]
         plain, named = [], []
         for name, word in _spelt(list(columns), "observable").items():
             if np.array_equal(self.variables.get(word, []), columns[name][shown]):

@@ -7,7 +7,13 @@ from pathlib import Path
 import numpy as np
 
 from verigym_core.dynamics.limits import MAX_STATES
-from verigym_core.errors import ArgumentError, FormatError, LimitError, list_alternatives
+from verigym_core.errors import (
+    ArgumentError,
+    FormatError,
+    LimitError,
+    OpenConstantsError,
+    list_alternatives,
+)
 from verigym_core.formats.importing import reading
 from verigym_core.formats.umb.reader import read_umb_as
 from verigym_core.logic.syntax import Constant
@@ -64,5 +70,7 @@ def _wrong_constants(path: Path, undefined: list[str], given: Mapping[str, objec
         if name not in undefined:
             known = list_alternatives(name, undefined, "it")
             return ArgumentError(f'{path} has no undefined constant "{name}"; {known}')
-    missing = ", ".join(name for name in undefined if name not in given)
-    return ArgumentError(f"{path} needs values for the constants {missing} (constants=, or -c)")
+    missing = [name for name in undefined if name not in given]
+    return OpenConstantsError(
+        f"{path} needs values for the constants {', '.join(missing)} (constants=, or -c)", missing
+    )

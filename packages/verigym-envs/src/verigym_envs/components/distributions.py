@@ -9,8 +9,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from verigym_core.arguments import positive_integer
-from verigym_core.arrays import FloatArray, IndexArray, upper_ends
-from verigym_core.environments.table import as_intervals
+from verigym_core.arrays import FloatArray, IndexArray, as_intervals, upper_ends
 from verigym_core.errors import ModelError
 from verigym_core.models.model import Model
 from verigym_core.models.parts import Initial

@@ -8,8 +8,7 @@ from typing import Any, ClassVar, Self
 import numpy as np
 from numpy.typing import ArrayLike
 
-from verigym_core.arrays import FloatArray, rows_of
-from verigym_core.environments.table import as_intervals
+from verigym_core.arrays import FloatArray, as_intervals, rows_of
 from verigym_core.errors import ModelError
 from verigym_core.models.construction import TransitionTable
 from verigym_core.models.model import Model

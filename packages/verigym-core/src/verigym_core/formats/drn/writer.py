@@ -6,7 +6,7 @@ from pathlib import Path
 
 import numpy as np
 
-from verigym_core.arrays import FloatArray, IndexArray
+from verigym_core.arrays import FloatArray, IndexArray, as_intervals
 from verigym_core.errors import UnsupportedError
 from verigym_core.formats import exporting
 from verigym_core.formats.drn.header import NO_NAME, OUR_COMMENT, VERSION
@@ -28,7 +28,7 @@ def write_drn(model: Model, path: Path) -> None:
     has_intervals = exporting.has_intervals(model)
     probabilities = branches.probabilities
     if has_intervals:
-        probabilities = exporting.as_intervals(probabilities)
+        probabilities = as_intervals(probabilities)
 
     composer = Composer()
     names, name_of_choice = exporting.named_choices(model)

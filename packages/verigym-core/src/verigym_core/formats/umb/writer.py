@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from verigym_core.arrays import AnyArray, FloatArray, starts_of
+from verigym_core.arrays import AnyArray, FloatArray, as_intervals, starts_of
 from verigym_core.formats import exporting
 from verigym_core.formats.exporting import Branches
 from verigym_core.formats.umb import valuations
@@ -73,7 +73,7 @@ class _Draft:
         self._add_valuations()
 
     def _numbers(self, values: FloatArray) -> FloatArray:
-        widened = exporting.as_intervals(values) if self.has_intervals else values
+        widened = as_intervals(values) if self.has_intervals else values
         return widened.astype("<f8", copy=False)
 
     def _add_actions(self) -> None:
