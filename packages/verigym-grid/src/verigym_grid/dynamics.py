@@ -11,6 +11,7 @@ from numpy.typing import NDArray
 
 from verigym_core.arrays import FloatArray, starts_of
 from verigym_core.dynamics.layout import StateLayout
+from verigym_core.dynamics.output import Output
 from verigym_core.dynamics.protocol import Annotations, Payments, Rows
 from verigym_core.dynamics.state_table import Keys, StateTable
 from verigym_core.errors import ArgumentError, LimitError
@@ -58,8 +59,7 @@ class GridDynamics:
         self._nr_routes = 0
         outcomes = int(np.count_nonzero(self._rules.chances, axis=2).max())
         actions = len(world.agent_actions)
-        self._most_choices = actions + world.is_free
-        self._most_branches = self._most_choices * outcomes * actions**roamers
+        self._most_branches = (actions + world.is_free) * outcomes * actions**roamers
 
     @property
     def model_attributes(self) -> Mapping[str, Any]:
@@ -108,37 +108,20 @@ class GridDynamics:
     def _rows(
         self, keys: Keys, first: int, count: int, size: int, slots: NDArray[np.int32]
     ) -> tuple[Rows, int]:
-        choices, branches = count * self._most_choices, count * self._most_branches
-        out = kernels.Output(
-            np.empty(count + 1, np.int32),
-            np.empty(choices, np.int32),
-            np.empty(choices + 1, np.int32),
-            np.empty((branches, self.layout.words), np.int64),
-            np.empty(branches),
-            np.empty(branches),
-            np.empty(branches, np.int32),
-            np.zeros(kernels.RECENT_STATES if len(slots) else 0, np.int32),
-        )
-        done = out.choice_starts[0] = out.branch_starts[0] = 0
+        room = count * self._most_branches
+        out = Output.empty(count, room, self.layout.words, nr_paid=1)
+        recent = np.zeros(kernels.RECENT_STATES if len(slots) else 0, np.int32)
+        numbering, done = kernels.Numbering(slots, recent, np.empty(room, np.int32)), 0
         while True:
             span = (first, done, count, size)
-            done, size, target = kernels.expand_states(self._rules, keys, span, slots, out)
+            done, size, target = kernels.expand_states(self._rules, keys, span, numbering, out)
             if target == kernels.NO_CELL:
                 break
             self._find_route(target)
-        choices = out.choice_starts[done]
-        branches = out.branch_starts[choices]
-        paid = out.rewards[:branches]
-        rows = Rows(
-            out.choice_starts[: done + 1],
-            out.actions[:choices],
-            out.branch_starts[: choices + 1],
-            out.successors[:branches],
-            out.probabilities[:branches],
-            (Payments(branch=paid if paid.any() else None),),
-            out.numbers[:branches] if len(slots) else None,
-        )
-        return rows, size
+        _, branches = out.sizes(done)
+        paid = out.paid[0, :branches]
+        rows = out.rows(done, (Payments(branch=paid if paid.any() else None),))
+        return rows._replace(numbers=numbering.numbers[:branches] if len(slots) else None), size
 
     def _find_route(self, target: int) -> None:
         route_of, headings = self._rules.route_of, self._rules.headings

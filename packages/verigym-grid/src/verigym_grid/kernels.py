@@ -10,6 +10,7 @@ from numpy.typing import NDArray
 
 from verigym_core.arrays import BoolArray, FloatArray, IndexArray
 from verigym_core.compiled import lean_kernel, lean_part
+from verigym_core.dynamics.output import Output
 from verigym_core.dynamics.state_table import Keys, number_of
 from verigym_grid.rules.movement import (
     ACTION_TOWARDS,
@@ -68,17 +69,18 @@ class Rules(NamedTuple):
     is_free: bool
 
 
-class Output(NamedTuple):
-    """Room for the arrays of `Rows`, and for `RECENT_STATES` state numbers that start as 0."""
+class Numbering(NamedTuple):
+    """How successors get their numbers in a table of states.
 
-    choice_starts: NDArray[np.int32]
-    actions: NDArray[np.int32]
-    branch_starts: NDArray[np.int32]
-    successors: Keys
-    probabilities: FloatArray
-    rewards: FloatArray
-    numbers: NDArray[np.int32]
+    Attributes:
+        slots: The hash table, or nothing if successors need no numbers.
+        recent: Room for `RECENT_STATES` numbers, which start as 0.
+        numbers: Room for the number of each branch's successor.
+    """
+
+    slots: NDArray[np.int32]
     recent: NDArray[np.int32]
+    numbers: NDArray[np.int32]
 
 
 @lean_part
@@ -118,7 +120,7 @@ def _ending(rules: Rules, keys: Keys, row: int, x: int, y: int) -> int:
 def _open_branch(out: Output, branch: int, keys: Keys, row: int, probability: float) -> None:
     for word in range(keys.shape[1]):
         out.successors[branch, word] = keys[row, word]
-    out.probabilities[branch], out.rewards[branch] = probability, 0.0
+    out.probabilities[branch, 0], out.paid[0, branch] = probability, 0.0
 
 
 @lean_part
@@ -161,7 +163,7 @@ def _move_agent(rules: Rules, out: Output, first: int, keys: Keys, row: int, act
         elif chances[direction] > 0:
             _open_branch(out, end, keys, row, chances[direction])
             _step(rules.fields, out.successors, end, _AGENT, direction)
-            out.rewards[end] = _PAID[_ending(rules, keys, row, next_x, next_y)]
+            out.paid[0, end] = _PAID[_ending(rules, keys, row, next_x, next_y)]
             end += 1
     if staying > 0:
         _open_branch(out, end, keys, row, staying if end > first else 1.0)
@@ -179,7 +181,7 @@ def _move_adversary(rules: Rules, out: Output, branch: int, figure: int, action:
         if not _is_barred(rules, PATROL, x, y):
             _step(rules.fields, keys, branch, figure, direction)
             if _position(rules, keys, branch, _AGENT) == (x, y):
-                out.rewards[branch] = _PAID[CAUGHT]
+                out.paid[0, branch] = _PAID[CAUGHT]
 
 
 @lean_kernel
@@ -192,15 +194,15 @@ def _follow_tasks(rules: Rules, out: Output, first: int, end: int, figure: int) 
     kind = stages[stage, _KIND]
     following = phase + 1 if phase < stages[stage, _LAST] else stages[stage, _FOLLOWING]
     for branch in range(first, end):
-        if out.rewards[branch] != 0:  # The episode has just ended.
+        if out.paid[0, branch] != 0:  # The episode has just ended.
             continue
         action = rules.nr_actions
         _set(fields, keys, branch, figure, _PHASE, following)
         if kind == ROAMS:
-            out.probabilities[branch] /= rules.nr_actions
+            out.probabilities[branch, 0] /= rules.nr_actions
             action -= 1
             for other in range(action):
-                _open_branch(out, end, keys, branch, out.probabilities[branch])
+                _open_branch(out, end, keys, branch, out.probabilities[branch, 0])
                 _move_adversary(rules, out, end, figure, other)
                 end += 1
         elif kind != WAITS:
@@ -221,17 +223,18 @@ def _follow_tasks(rules: Rules, out: Output, first: int, end: int, figure: int) 
 
 @lean_part
 def _number_successors(
-    slots: NDArray[np.int32], keys: Keys, size: int, out: Output, first: int, end: int
+    numbering: Numbering, keys: Keys, size: int, out: Output, first: int, end: int
 ) -> int:
     """Add some successors to a table of states; return its new size."""
     for branch in range(first, end):
         # Most successors were met a moment ago, and a small table of those stays in the cache.
         place = (out.successors[branch, 0] * _SCATTER >> 40) & (RECENT_STATES - 1)
-        number = out.recent[place]
+        number = numbering.recent[place]
         if keys.shape[1] > 1 or keys[number, 0] != out.successors[branch, 0]:
-            number = out.recent[place] = number_of(slots, keys, size, out.successors, branch)
+            number = number_of(numbering.slots, keys, size, out.successors, branch)
+            numbering.recent[place] = number
             size += number == size
-        out.numbers[branch] = number
+        numbering.numbers[branch] = number
     return size
 
 
@@ -240,7 +243,7 @@ def expand_states(
     rules: Rules,
     keys: Keys,
     span: tuple[int, int, int, int],
-    slots: NDArray[np.int32],
+    numbering: Numbering,
     out: Output,
 ) -> tuple[int, int, int]:
     """Write the rows of states, until they are done or an adversary lacks a route.
@@ -250,8 +253,8 @@ def expand_states(
         keys: The states.
         span: The row of `keys` at which `out` begins, how many states it holds already, how many
             it may hold, and how many rows of `keys` are filled.
-        slots: Unless empty, the hash table over `keys`, to which successors are added.
-        out: Where to write.
+        numbering: Unless its slots are empty, successors are added to `keys`.
+        out: Where to write. Its one row of `paid` is by branch.
 
     Returns:
         How many states `out` holds, how many rows of `keys` are filled, and the cell to which a
@@ -290,8 +293,8 @@ def expand_states(
             out.actions[choice] = base + action
             choice += 1
             out.branch_starts[choice] = end
-        if len(slots):
-            size = _number_successors(slots, keys, size, out, begin, end)
+        if len(numbering.slots):
+            size = _number_successors(numbering, keys, size, out, begin, end)
         done += 1
         out.choice_starts[done] = choice
     return done, size, NO_CELL
