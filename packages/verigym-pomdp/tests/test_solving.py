@@ -249,3 +249,8 @@ def test_a_tiny_risk_is_not_rounded_away(risk):
     result = check(guess, 'Pmax=? [G !"wrong"]')
     assert Fraction(result.lower) <= 1 - Fraction(risk) <= Fraction(result.upper)
     assert check(guess, 'Pmax>=1 [G !"wrong"]').value is not True
+
+
+def test_an_unsupported_operator_is_not_passed_off_to_storm():
+    with pytest.raises(UnsupportedError, match="no games or POMDPs"):
+        solve(from_text(BOXES), "Rmax=? [LRA]")

@@ -5,6 +5,7 @@ from dataclasses import replace
 
 import numpy as np
 
+from verigym_core.arguments import check_amount, check_precision
 from verigym_core.arrays import FloatArray
 from verigym_core.errors import VeriGymWarning
 from verigym_core.logic.printing import to_text
@@ -13,7 +14,7 @@ from verigym_core.models.model import HasModel, Model, as_model
 from verigym_core.policies.base import PolicyClass, PolicyLike
 from verigym_core.solving.result import Details, Result
 from verigym_pomdp.controllers.verification import verify
-from verigym_pomdp.limits import DEFAULT_MEGABYTES, check_amount, check_precision, running_clock
+from verigym_pomdp.limits import DEFAULT_MEGABYTES, running_clock
 from verigym_pomdp.problems.problem import Problem, pose, query_of
 from verigym_pomdp.search.rounds import FINEST_PRECISION, simplify, tighten
 from verigym_pomdp.search.state import Search

@@ -4,14 +4,13 @@ Two beliefs are one only if they have the same states and each mass agrees up to
 to that mass. So a merge never hides an unlikely state, however little it weighs.
 """
 
-from collections.abc import Callable
-from typing import Any, NamedTuple, cast
+from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
 from verigym_core.arrays import FloatArray, IndexArray
-from verigym_core.compiled import lean_kernel, lean_part
+from verigym_core.compiled import lean_kernel, lean_part, signed
 from verigym_core.dynamics.state_table import Keys, number_of
 from verigym_pomdp.problems.layout import Pomdp
 
@@ -19,9 +18,6 @@ BELIEFS, CHOICES, SPARE_BELIEFS, SPARE_ENTRIES = range(4)
 """The places in `Beliefs.counts`. The spare ones tell what one expansion may need."""
 
 UNEXPANDED = -1
-
-wide = cast(Callable[[Any], int], np.int64)
-"""Gives the arguments of a kernel one type, since each mix of types is compiled anew."""
 
 _SAME_MASS = 2.0**-46
 _UNHASHED_BITS = 16
@@ -137,7 +133,7 @@ def intern(beliefs: Beliefs, size: int) -> int:
     mixed = 0
     for entry in range(first, first + size):
         rounded = (beliefs.bits[entry] + (1 << (_UNHASHED_BITS - 1))) >> _UNHASHED_BITS
-        mixed = (mixed ^ rounded ^ (wide(beliefs.states[entry]) << 40)) * 0x2545F4914F6CDD1D
+        mixed = (mixed ^ rounded ^ (signed(beliefs.states[entry]) << 40)) * 0x2545F4914F6CDD1D
         mixed ^= mixed >> 29
     beliefs.key[0, 0] = mixed
     while True:
@@ -163,7 +159,7 @@ def add_certainties(beliefs: Beliefs, count: int) -> None:
     """In an empty graph, make belief `s` the certainty of state `s`, for the first states."""
     for state in range(count):
         beliefs.states[state], beliefs.masses[state] = state, 1.0
-        intern(beliefs, wide(1))
+        intern(beliefs, signed(1))
 
 
 @lean_kernel

@@ -12,10 +12,10 @@ from verigym_core.logic.parsing import parse_property
 from verigym_core.models.model import Model
 from verigym_core.models.parts import Rewards
 from verigym_core.policies.table import TablePolicy
-from verigym_core.solving.clock import Clock
 from verigym_core.solving.evaluator import Evaluator
 from verigym_core.solving.measurement import Settings
 from verigym_core.solving.subject import Subject
+from verigym_pomdp.limits import RunningClock
 from verigym_pomdp.problems.problem import Problem
 
 UNUSED = -1
@@ -97,7 +97,9 @@ def as_explicit(problem: Problem, choices: Choices, nr_states: int) -> Explicit:
     return Explicit(model, order)
 
 
-def solve_explicit(problem: Problem, explicit: Explicit, precision: float, clock: Clock) -> Solved:
+def solve_explicit(
+    problem: Problem, explicit: Explicit, precision: float, clock: RunningClock
+) -> Solved:
     """Bound the totals of all states but the two last."""
     model, text = explicit.model, str(explicit.model.default_property)
     firsts = model.choice_starts[:-3]
@@ -122,7 +124,7 @@ def solve_explicit(problem: Problem, explicit: Explicit, precision: float, clock
 
 
 def solve_choices(
-    problem: Problem, choices: Choices, nr_states: int, precision: float, clock: Clock
+    problem: Problem, choices: Choices, nr_states: int, precision: float, clock: RunningClock
 ) -> Solved:
     """Bound the best total of each owner of `choices`."""
     return solve_explicit(problem, as_explicit(problem, choices, nr_states), precision, clock)

@@ -9,8 +9,8 @@ from typing import NamedTuple
 import numpy as np
 
 from verigym_core.arrays import FloatArray, IndexArray
-from verigym_core.compiled import lean_kernel, lean_part
-from verigym_pomdp.beliefs.graph import Beliefs, expectation, nr_actions, view_of, wide
+from verigym_core.compiled import lean_kernel, lean_part, signed
+from verigym_pomdp.beliefs.graph import Beliefs, expectation, nr_actions, view_of
 from verigym_pomdp.bounds.explicit import Choices
 from verigym_pomdp.problems.layout import Pomdp
 
@@ -61,13 +61,13 @@ def best_node(
 ) -> tuple[int, float, int]:
     """Of the listed nodes from number `first` on: the best, its value, and how many there are."""
     view = view_of(pomdp, beliefs, belief)
-    node, best, most, count = wide(nodes.newest[view]), wide(NONE), -np.inf, 0
+    node, best, most, count = signed(nodes.newest[view]), signed(NONE), -np.inf, 0
     while node >= first:
         shift = nodes.value_starts[node] - pomdp.state_starts[view]
         value = expectation(beliefs, belief, nodes.values, shift)
         if value >= most:
             best, most = node, value
-        node, count = wide(nodes.older[node]), count + 1
+        node, count = signed(nodes.older[node]), count + 1
     return int(best), most, count
 
 
@@ -82,7 +82,7 @@ def best_nodes(
 ) -> None:
     """Fill in the best node and its value for each of the `asked` beliefs."""
     for place in range(len(asked)):
-        best[place], values[place], _ = best_node(pomdp, beliefs, nodes, asked[place], wide(0))
+        best[place], values[place], _ = best_node(pomdp, beliefs, nodes, asked[place], signed(0))
 
 
 @lean_kernel

@@ -5,8 +5,7 @@ from typing import NamedTuple
 import numpy as np
 
 from verigym_core.arrays import FloatArray, IndexArray, rows_of
-from verigym_core.compiled import lean_kernel
-from verigym_core.solving.clock import Clock
+from verigym_core.compiled import lean_kernel, lean_part
 from verigym_pomdp.beliefs.graph import Beliefs, nr_actions, view_of
 from verigym_pomdp.bounds.explicit import Choices, solve_choices
 from verigym_pomdp.bounds.node_store import Draft, NodeStore
@@ -33,7 +32,7 @@ def choices_of(pomdp: Pomdp) -> Choices:
     return Choices(rows_of(pomdp.choice_starts), pomdp.rewards, pomdp.exits, *branches)
 
 
-def solve_observable(problem: Problem, precision: float, clock: Clock) -> Observable:
+def solve_observable(problem: Problem, precision: float, clock: RunningClock) -> Observable:
     """Solve the MDP that lies under the POMDP."""
     pomdp = problem.pomdp
     solved = solve_choices(problem, choices_of(pomdp), len(pomdp.views), precision, clock)
@@ -75,6 +74,12 @@ def first_nodes(
             Draft(views, chosen, unset, pomdp.next_starts, links), precision, clock.turn(patience)
         )
     return store
+
+
+@lean_part
+def exceeds(first: float, second: float, share: float) -> bool:
+    """Whether `first` is larger by more than this share, for infinite numbers too."""
+    return first > second and not first - second < share * abs(first)
 
 
 @lean_kernel

@@ -11,10 +11,10 @@ from typing import NamedTuple
 import numpy as np
 
 from verigym_core.arrays import FloatArray, IndexArray
-from verigym_core.compiled import lean_kernel, lean_part
-from verigym_pomdp.beliefs.graph import BELIEFS, Beliefs, expectation, nr_actions, view_of, wide
+from verigym_core.compiled import lean_kernel, lean_part, signed
+from verigym_pomdp.beliefs.graph import BELIEFS, Beliefs, expectation, nr_actions, view_of
 from verigym_pomdp.bounds.nodes import NONE, Nodes, add_node, best_node
-from verigym_pomdp.bounds.observable import observable_bound
+from verigym_pomdp.bounds.observable import exceeds, observable_bound
 from verigym_pomdp.problems.layout import Pomdp
 
 FIXED, OWN, CORNERS = -1, -2, -3
@@ -74,7 +74,7 @@ def welcome(pomdp: Pomdp, beliefs: Beliefs, known: Estimates) -> None:
         known.sources[belief], known.teeth_seen[belief], known.own_teeth[belief] = FIXED, -1, NONE
         footprint = 0
         for entry in range(beliefs.starts[belief], beliefs.starts[belief + 1]):
-            footprint |= 1 << (wide(beliefs.states[entry]) & 63)
+            footprint |= 1 << (signed(beliefs.states[entry]) & 63)
         known.footprints[belief] = footprint
         known.counts[WORK] += 50 + 10 * (beliefs.starts[belief + 1] - beliefs.starts[belief])
     known.counts[KNOWN] = beliefs.counts[BELIEFS]
@@ -89,18 +89,12 @@ def choice_value(beliefs: Beliefs, values: FloatArray, choice: int) -> float:
     return float(total)
 
 
-@lean_part
-def exceeds(first: float, second: float, share: float) -> bool:
-    """Whether `first` is larger by more than this share, for infinite numbers too."""
-    return first > second and not first - second < share * abs(first)
-
-
 @lean_kernel
 def look_at_nodes(
     pomdp: Pomdp, beliefs: Beliefs, nodes: Nodes, known: Estimates, belief: int
 ) -> None:
     """Bring the lower bound of a belief up to date."""
-    node, value, count = best_node(pomdp, beliefs, nodes, belief, wide(known.nodes_seen[belief]))
+    node, value, count = best_node(pomdp, beliefs, nodes, belief, signed(known.nodes_seen[belief]))
     if value > known.lower[belief] or known.best_nodes[belief] == NONE:
         known.lower[belief], known.best_nodes[belief] = value, node
     known.nodes_seen[belief] = nodes.size[0]
@@ -170,13 +164,13 @@ def back_up_upper(pomdp: Pomdp, beliefs: Beliefs, known: Estimates, belief: int)
     """
     first, most, is_current = beliefs.first_choices[belief], -np.inf, False
     while not is_current:
-        best, most, is_current = wide(first), -np.inf, True
+        best, most, is_current = signed(first), -np.inf, True
         for choice in range(first, first + nr_actions(pomdp, view_of(pomdp, beliefs, belief))):
             value = choice_value(beliefs, known.upper, choice)
             if value > most:
                 best, most = choice, value
         for edge in range(beliefs.edge_starts[best], beliefs.edge_starts[best + 1]):
-            child = wide(beliefs.children[edge])
+            child = signed(beliefs.children[edge])
             if known.teeth_seen[child] != known.counts[TEETH]:
                 look_at_teeth(pomdp, beliefs, known, child)
                 is_current = False
@@ -194,11 +188,11 @@ def back_up_lower(
 ) -> None:
     """Add a node for an expanded belief, if that raises its bound by the share `worthwhile`."""
     look_at_nodes(pomdp, beliefs, nodes, known, belief)
-    first, best, most = beliefs.first_choices[belief], wide(NONE), known.lower[belief]
+    first, best, most = beliefs.first_choices[belief], signed(NONE), known.lower[belief]
     for choice in range(first, first + nr_actions(pomdp, view_of(pomdp, beliefs, belief))):
         if choice_value(beliefs, known.upper, choice) > most:
             for edge in range(beliefs.edge_starts[choice], beliefs.edge_starts[choice + 1]):
-                look_at_nodes(pomdp, beliefs, nodes, known, wide(beliefs.children[edge]))
+                look_at_nodes(pomdp, beliefs, nodes, known, signed(beliefs.children[edge]))
             value = choice_value(beliefs, known.lower, choice)
             if value > most:
                 best, most = choice, value

@@ -1,10 +1,8 @@
 """The schedule of a search: rounds of trials, each followed by solving the cycles."""
 
 from collections.abc import Callable
-from contextlib import suppress
 from functools import partial
 
-from verigym_core.solving.clock import OutOfTime
 from verigym_pomdp.bounds.node_store import Draft
 from verigym_pomdp.limits import RunningClock
 from verigym_pomdp.search.cycles import adopt_controller, looped_controller, lower_upper_bounds
@@ -34,7 +32,7 @@ def tighten(
     """Search until the bounds at the start are enough; return the limit that came first, if any."""
     milestone, payments = 0.0, search.problem.payments
     may_wait = payments.discount == 1 and payments.steps is None
-    with suppress(OutOfTime):
+    with clock.until_stopped():
         while not is_enough(*search.bounds()):
             started, end = clock.elapsed(), search.work + _round_length(search)
             depth = int(_FIRST_DEPTH * (end / _LEAST_ROUND) ** 0.5)

@@ -10,7 +10,7 @@ from typing import NamedTuple
 import numpy as np
 
 from verigym_core.arrays import IndexArray
-from verigym_core.compiled import lean_kernel, lean_part
+from verigym_core.compiled import lean_kernel, lean_part, signed
 from verigym_pomdp.beliefs.graph import (
     BELIEFS,
     UNEXPANDED,
@@ -21,7 +21,6 @@ from verigym_pomdp.beliefs.graph import (
     is_thin,
     nr_actions,
     view_of,
-    wide,
 )
 from verigym_pomdp.bounds.nodes import NONE, Nodes, shift_of
 from verigym_pomdp.problems.layout import START, Pomdp
@@ -83,7 +82,7 @@ def run_trials(
     registers, until_work = walk.registers, known.counts[WORK] + work
     while known.counts[WORK] < until_work:
         if registers[_LENGTH] == 0:
-            if _gap(pomdp, beliefs, nodes, known, wide(START)) <= wanted_gap:
+            if _gap(pomdp, beliefs, nodes, known, signed(START)) <= wanted_gap:
                 return
             if not has_room(beliefs) or known.counts[TEETH] + len(walk.path) >= len(known.depths):
                 return
@@ -114,7 +113,7 @@ def _descend(
     wanted_gap: float,
 ) -> None:
     """Fill the path of a new trial."""
-    registers, belief = walk.registers, wide(START)
+    registers, belief = walk.registers, signed(START)
     registers[_TRIALS] += 1
     trial, gap = registers[_TRIALS], _gap(pomdp, beliefs, nodes, known, belief)
     kind = _GUIDED if trial % 8 == 1 else _CONTROLLED if trial % 8 == 5 else _OPTIMISTIC
@@ -162,7 +161,7 @@ def _pick_choice(
     belief: int,
     kind: int,
 ) -> int:
-    first, hidden = wide(beliefs.first_choices[belief]), walk.registers[_HIDDEN]
+    first, hidden = signed(beliefs.first_choices[belief]), walk.registers[_HIDDEN]
     view, most = view_of(pomdp, beliefs, belief), back_up_upper(pomdp, beliefs, known, belief)
     gap = _gap(pomdp, beliefs, nodes, known, belief)
     if kind == _GUIDED:
@@ -182,7 +181,7 @@ def _pick_choice(
     least = most - _TIE * (gap if gap < size else size)
     least = known.lower[belief] if kind == _CONTROLLED else least
     if kind == _OPTIMISTIC and belief < len(walk.advice) and walk.advice[belief] != NONE:
-        advised = wide(walk.advice[belief])
+        advised = signed(walk.advice[belief])
         if choice_value(beliefs, known.upper, advised) >= least and _draw(walk) < 0.9:
             return advised
     best, ties = first, 0
@@ -204,9 +203,9 @@ def _pick_child(
     small: float,
 ) -> int:
     """Draw a child by its share of the gap, unless all have a `small` one."""
-    best, total, hidden = wide(NONE), 0.0, walk.registers[_HIDDEN]
+    best, total, hidden = signed(NONE), 0.0, walk.registers[_HIDDEN]
     for edge in range(beliefs.edge_starts[choice], beliefs.edge_starts[choice + 1]):
-        child = wide(beliefs.children[edge])
+        child = signed(beliefs.children[edge])
         weight = beliefs.chances[edge] * (_gap(pomdp, beliefs, nodes, known, child) - small)
         if walk.visits[child] == walk.registers[_TRIALS]:
             weight *= 0.1 if _draw(walk) < 0.75 else 0.0
@@ -264,7 +263,7 @@ def _draw_state(beliefs: Beliefs, walk: Walk, belief: int) -> int:
     entry, luck = beliefs.starts[belief], _draw(walk)
     while entry + 1 < beliefs.starts[belief + 1] and luck > beliefs.masses[entry]:
         entry, luck = entry + 1, luck - beliefs.masses[entry]
-    return int(wide(beliefs.states[entry]))
+    return int(signed(beliefs.states[entry]))
 
 
 @lean_part

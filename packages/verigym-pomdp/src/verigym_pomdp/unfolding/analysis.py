@@ -8,7 +8,6 @@ import numpy as np
 from verigym_core.arrays import FloatArray, IndexArray
 from verigym_core.models.model import Model
 from verigym_core.models.parts import Rewards
-from verigym_core.solving.clock import Clock
 from verigym_pomdp.beliefs.graph import UNEXPANDED
 from verigym_pomdp.beliefs.splitting import Splits
 from verigym_pomdp.bounds.explicit import Choices, Explicit, as_explicit, cut_offs, solve_choices
@@ -17,6 +16,7 @@ from verigym_pomdp.bounds.nodes import NONE
 from verigym_pomdp.bounds.observable import Observable, choices_of, observable_bounds
 from verigym_pomdp.controllers.controller import Controller
 from verigym_pomdp.controllers.extraction import controller_of
+from verigym_pomdp.limits import RunningClock
 from verigym_pomdp.problems.layout import START
 from verigym_pomdp.problems.problem import Problem
 from verigym_pomdp.unfolding.exploration import Exploration
@@ -126,7 +126,7 @@ class Unfolded:
         return Splits(store.beliefs, clipped, clipped_to[clipped])
 
 
-def worst_values(problem: Problem, precision: float, clock: Clock) -> FloatArray:
+def worst_values(problem: Problem, precision: float, clock: RunningClock) -> FloatArray:
     """For each state, a total that no policy falls below."""
     floor, ceiling = problem.limits
     opposed = replace(problem, sign=-problem.sign, limits=(-ceiling, -floor))

@@ -1,14 +1,12 @@
 """Expands beliefs in the order of a queue, until it is empty or a limit is reached."""
 
-from contextlib import suppress
 from typing import NamedTuple
 
 import numpy as np
 
 from verigym_core.arrays import FloatArray, IndexArray
-from verigym_core.compiled import lean_kernel, lean_part
+from verigym_core.compiled import lean_kernel, lean_part, signed
 from verigym_core.progress import progress_bar
-from verigym_core.solving.clock import Clock, OutOfTime
 from verigym_pomdp.beliefs.graph import (
     BELIEFS,
     CHOICES,
@@ -19,11 +17,11 @@ from verigym_pomdp.beliefs.graph import (
     intern,
     is_thin,
     view_of,
-    wide,
 )
 from verigym_pomdp.beliefs.store import BeliefStore, megabytes
 from verigym_pomdp.bounds.nodes import NONE, Nodes, best_node
-from verigym_pomdp.bounds.observable import observable_bound
+from verigym_pomdp.bounds.observable import exceeds, observable_bound
+from verigym_pomdp.limits import RunningClock
 from verigym_pomdp.problems.layout import Pomdp
 
 _HEAD, _TAIL, _THIN = range(3)
@@ -58,12 +56,12 @@ class Exploration(NamedTuple):
 
 
 def explore(
-    pomdp: Pomdp, nodes: Nodes, rules: Rules, clock: Clock, most_megabytes: float
+    pomdp: Pomdp, nodes: Nodes, rules: Rules, clock: RunningClock, most_megabytes: float
 ) -> Exploration:
     """Unfold the belief MDP from the start."""
     store, ends, stopped_by = BeliefStore(pomdp, 1), np.array([0, 1, 0], np.int64), None
     queue, clipped_to = np.zeros(1, np.int32), np.full(1, NONE, np.int32)
-    with progress_bar("Unfolding", "beliefs") as advance, suppress(OutOfTime):
+    with progress_bar("Unfolding", "beliefs") as advance, clock.until_stopped():
         while ends[_HEAD] < ends[_TAIL] and not stopped_by:
             clock.check()
             store.make_room()
@@ -94,7 +92,7 @@ def _explore(
     work = 0
     while ends[_HEAD] < ends[_TAIL] and work < _ENTRIES_AT_A_TIME and has_room(beliefs):
         place = ends[_TAIL] - 1 if rules.newest_first else ends[_HEAD]
-        belief = wide(queue[place])
+        belief = signed(queue[place])
         count, choices, part = beliefs.counts[BELIEFS], beliefs.counts[CHOICES], belief
         if rules.no_gap < 0 or _has_gap(pomdp, beliefs, nodes, rules, belief):
             resolution = rules.resolutions[view_of(pomdp, beliefs, belief)]
@@ -123,9 +121,9 @@ def _explore(
 
 @lean_part
 def _has_gap(pomdp: Pomdp, beliefs: Beliefs, nodes: Nodes, rules: Rules, belief: int) -> bool:
-    lower = best_node(pomdp, beliefs, nodes, belief, wide(0))[1]
+    lower = best_node(pomdp, beliefs, nodes, belief, signed(0))[1]
     upper = observable_bound(pomdp, beliefs, rules.choice_bounds, belief)
-    return upper > lower and not upper - lower < rules.no_gap * abs(upper)
+    return exceeds(upper, lower, rules.no_gap)
 
 
 @lean_part

@@ -3,13 +3,13 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 from enum import Enum
-from numbers import Integral
 
 import numpy as np
 
+from verigym_core.arguments import check_amount, check_precision, positive_integer
 from verigym_core.arrays import IndexArray
 from verigym_core.errors import ArgumentError
-from verigym_pomdp.limits import DEFAULT_MEGABYTES, check_amount, check_precision
+from verigym_pomdp.limits import DEFAULT_MEGABYTES
 
 _FINEST_GRID = 2**30
 
@@ -59,9 +59,8 @@ class Options:
     environment: Environment
 
     def __post_init__(self) -> None:
-        size = self.max_exploration_size
-        if size is not None and not (_is_whole(size) and size > 0):
-            raise ArgumentError(f"max_exploration_size must be a positive integer, got {size!r}")
+        if self.max_exploration_size is not None:
+            positive_integer("max_exploration_size", self.max_exploration_size)
         check_amount("max_exploration_time", self.max_exploration_time, "seconds")
         if self.use_clipping and self.clipping_resolutions is None:
             raise ArgumentError("use_clipping needs clipping_resolutions, one for each observation")
@@ -90,13 +89,7 @@ class Options:
                 f"observations, got shape {np.shape(given)}"
             )
         for observation, resolution in enumerate(given):
-            if not (_is_whole(resolution) and 0 < resolution <= _FINEST_GRID):
-                raise ArgumentError(
-                    f"clipping_resolutions[{observation}] is {resolution!r}; it must be a positive "
-                    "integer of at most 2^30"
-                )
+            name = f"clipping_resolutions[{observation}]"
+            if positive_integer(name, resolution) > _FINEST_GRID:
+                raise ArgumentError(f"{name} must be at most 2^30, got {resolution}")
         return np.array(given, np.int64)
-
-
-def _is_whole(number: object) -> bool:
-    return isinstance(number, Integral) and not isinstance(number, bool)
