@@ -13,7 +13,8 @@ from verigym_core.errors import (
     UnsupportedError,
 )
 from verigym_rddl import list_domains, make
-from verigym_rddl.language.repository import locate
+from verigym_rddl.language import parsing
+from verigym_rddl.language.repository import Source, locate
 
 COUNTER = declare("state", n="int"), "n' = n + 1;"
 
@@ -40,6 +41,17 @@ def test_making_prints_nothing_and_writes_only_caches(tmp_path):
         [sys.executable, "-c", QUIET_RUN], capture_output=True, text=True, cwd=tmp_path
     )
     assert (run.returncode, run.stdout, run.stderr) == (0, "", "")
+
+
+@pytest.mark.parametrize("is_writable", [True, False])
+def test_the_parser_works_with_and_without_stored_tables(tmp_path, monkeypatch, is_writable):
+    tables = tmp_path / "rddl.tables" if is_writable else None
+    monkeypatch.setattr(parsing, "cache_file", lambda key: tables)
+    monkeypatch.setattr(parsing, "_parser", parsing._parser.__wrapped__)
+    assert parsing.parse_expression(Source("a label", "1 + 2")).etype == ("arithmetic", "+")
+    with pytest.raises(ParseError, match='a label:1:5: unexpected "/"'):
+        parsing.parse_expression(Source("a label", "1 + / 2"))
+    assert list(tmp_path.iterdir()) == [tables] * is_writable
 
 
 def test_pyrddlgym_itself_can_still_be_imported():

@@ -187,7 +187,7 @@ def _variables(simulator: Simulator) -> Iterator[Variable]:
             if fluent.range == "int":
                 yield Variable(name, -_LARGEST_VALUE, _LARGEST_VALUE)
             else:
-                yield Variable(name, 0, len(fluent.objects or "01") - 1, fluent.range == "bool")
+                yield Variable(name, 0, fluent.last, fluent.range == "bool")
 
 
 def _labels(step: Step, labels: Mapping[str, str]) -> Formula:

@@ -107,7 +107,7 @@ class JointActions:
         for name, fluent in self._ground:
             low, high = self._simulator.bounds[name]
             if fluent.range != "int":
-                low, high = 0, len(fluent.objects or "01") - 1
+                low, high = 0, fluent.last
             elif np.isinf(high - low):
                 raise UnsupportedError(
                     f"action {name} can be any integer; bound it from both sides by a precondition"

@@ -44,15 +44,18 @@ class Fluent(NamedTuple):
     groundings: list[str]
     objects: list[str]
 
+    @property
+    def last(self) -> int:
+        """The highest value of a Boolean, or of a type of objects."""
+        return len(self.objects) - 1 if self.objects else 1
+
     def text_of(self, value: float) -> str:
         """One of its values as RDDL writes it."""
         if self.range == "real":
             return repr(float(value))
-        return (
-            (self.objects or ("false", "true"))[int(value)]
-            if self.range != "int"
-            else f"{value:.0f}"
-        )
+        if self.range == "int":
+            return f"{value:.0f}"
+        return (self.objects or ("false", "true"))[int(value)]
 
 
 class Problem:

@@ -118,7 +118,7 @@ class Dictionary:
         if fluent.range == "int":
             low, high = np.maximum(np.ceil(low), -widest), np.minimum(np.floor(high), widest)
         else:
-            low, high = np.zeros(entry.shape), np.full(entry.shape, len(fluent.objects or "01") - 1)
+            low, high = np.zeros(entry.shape), np.full(entry.shape, fluent.last)
         if not self._vectorized and high - low < _MOST_CATEGORIES:
             return spaces.Discrete(int(high - low) + 1, start=int(low))
         if entry.dtype is np.bool_:

@@ -39,7 +39,7 @@ class Simulator:
     def __init__(self, sources: tuple[Source, ...], vectorized: bool, enforces: bool) -> None:
         self.problem = problem = Problem(sources)
         self.step = step = Step(problem)
-        self._settings = (sources, vectorized, enforces)
+        self._vectorized, self._enforces = vectorized, enforces
         self.states = Dictionary(problem.states, vectorized, (1,))
         self.shown = Dictionary(problem.observations or problem.states, vectorized, (1,))
         self.actions = Dictionary(problem.actions, vectorized)
@@ -64,7 +64,7 @@ class Simulator:
         self.action_space = ActionSpace(parts, defaults, most)
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return Simulator, self._settings
+        return Simulator, (self.problem.sources, self._vectorized, self._enforces)
 
     def __deepcopy__(self, _: Any) -> Self:
         return self
@@ -126,7 +126,7 @@ class Simulator:
         return self._routine(Step(self.problem, strict=True))
 
     def _routine(self, step: Step) -> Routine:
-        circuit, enforces = step.circuit, self._settings[2]
+        circuit, enforces = step.circuit, self._enforces
         outputs = joined([step.successors, step.reward, step.terminates, step.truncates])
         if step.holds_at_start(step.is_terminal):  # Only a step can tell that an episode is over.
             unseen = circuit.constants(self.initial[self._nr_states :])
