@@ -9,16 +9,16 @@ from verigym_core.summaries import Rows, assumption_rows, format_bounds
 if TYPE_CHECKING:
     from verigym_envs import Evaluation
 
-_DIGITS = 6
+DIGITS = 6
 
 
 def evaluation_rows(real: Evaluation) -> Rows:
     """How a policy did in real episodes, and what those bounds assume."""
-    bounds = format_bounds(*real.return_interval, _DIGITS)
+    bounds = format_bounds(*real.return_interval, DIGITS)
     cut = f", {real.cut_episodes:,} of them cut short" if real.cut_episodes else ""
-    mean = f"{real.mean_return:.{_DIGITS}g}"
+    mean = f"{real.mean_return:.{DIGITS}g}"
     rows = [("real return", f"{mean} over {real.episodes:,} episodes{cut}; expected in {bounds}")]
     for name, rate in real.label_rates.items():
-        bounds = format_bounds(*real.label_intervals[name], _DIGITS)
+        bounds = format_bounds(*real.label_intervals[name], DIGITS)
         rows.append(("real rate", f'"{name}" in {rate:.1%} of episodes; probability in {bounds}'))
     return rows + assumption_rows(real.assumptions)

@@ -35,9 +35,12 @@ def constants_text(constants: list[str] | None) -> str | None:
     return ",".join(constants) if constants else None
 
 
-def refuse_overwriting(target: Path | None, *inputs: Path | None) -> None:
-    """Refuse to write a result over a file that the command reads."""
-    if target is not None and target.exists():
-        for file in inputs:
-            if file is not None and file.exists() and target.samefile(file):
-                raise ArgumentError(f"{target} is an input; give the result another name")
+def check_target(target: Path | None, *inputs: Path | None) -> None:
+    """Before the work, refuse a result's file that cannot be written, or that the command reads."""
+    if target is None:
+        return
+    if target.is_dir() or not target.parent.is_dir():
+        raise ArgumentError(f"cannot write {target}: it must be a file in a folder that exists")
+    for file in inputs:
+        if file is not None and file.exists() and target.exists() and target.samefile(file):
+            raise ArgumentError(f"{target} is an input; give the result another name")

@@ -8,7 +8,12 @@ from typing import TYPE_CHECKING, Any
 import typer
 
 if TYPE_CHECKING:
-    from verigym_core import Result
+    from verigym_core import Model, Result
+
+
+def title_and_size(model: "Model") -> str:
+    """A model in a few words."""
+    return f"{model.title}, {model.nr_states:,} states"
 
 
 def result_fields(result: "Result") -> dict[str, Any]:

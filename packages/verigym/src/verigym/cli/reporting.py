@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
-from verigym.cli.options import refuse_overwriting
+from verigym.cli.options import check_target
 from verigym_core.errors import ArgumentError
 
 if TYPE_CHECKING:
@@ -39,13 +39,9 @@ class Report:
         self._context, self._path = context, path
         self._inputs = [file for file in inputs if file is not None]
         self._findings: list[Finding] = []
-        if path is None:
-            return
-        if path.is_dir() or not path.parent.is_dir():
-            raise ArgumentError(f"cannot write {path}: it must be a file in a folder that exists")
-        if output is not None and output.resolve() == path.resolve():
+        check_target(path, *inputs)
+        if path and output and output.resolve() == path.resolve():
             raise ArgumentError(f"{path} cannot hold two results; give the report another name")
-        refuse_overwriting(path, *inputs)
 
     def add(self, *findings: Finding) -> None:
         """Keep these for the page, if there is to be one."""

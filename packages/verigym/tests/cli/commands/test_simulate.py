@@ -70,6 +70,13 @@ def test_a_learned_model_is_played_by_its_states_not_by_the_simulators_observati
     assert "another model" in simulate("m.prism", "-c", "p=1", "--policy", "best.npz", code=2)
 
 
+def test_a_model_that_was_learned_with_a_function_needs_none(simulate):
+    learned = verigym.learn("FrozenLake-v1", 500, labels={"home": lambda obs: obs == 0})
+    with pytest.warns(verigym.VeriGymWarning, match="unknown"):
+        verigym.save(learned.to_model(), "lake.umb")
+    assert "home" in json.loads(simulate("lake.umb", "--json"))["trace"][0]["labels"]
+
+
 def test_the_step_limit_truncates(simulate):
     report = json.loads(simulate("m.prism", "-c", "p=1", "-p", GOAL, "--steps", "1", "--json"))
     assert [step["state"] for step in report["trace"]] == [{"s": 0}, {"s": 1}]

@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import replace
 from enum import StrEnum
+from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any, NamedTuple
 
@@ -12,7 +13,7 @@ import typer
 
 from verigym.cli import options
 from verigym.cli.loading import load_model
-from verigym.cli.output import print_json, print_rows, result_fields
+from verigym.cli.output import print_json, print_rows, result_fields, title_and_size
 from verigym.cli.reporting import Report, ReportFile
 from verigym_core.errors import ArgumentError, UnsupportedError, VeriGymError, list_alternatives
 from verigym_core.summaries import result_rows
@@ -83,7 +84,7 @@ def run(
         raise ArgumentError(
             f"--save-policy needs one property, got {len(questions)}; pick it with -p"
         )
-    options.refuse_overwriting(save_policy, file, property_file)
+    options.check_target(save_policy, file, property_file, instance)
     report = Report(context, report_file, file, property_file, instance, policy, output=save_policy)
     if engine is Engine.NATIVE:  # A typing mistake should not wait for a large model.
         for text, tree, _, place in questions:
@@ -91,13 +92,12 @@ def run(
                 with _errors_at(place):
                     verigym_core.parse_property(text)
     fixed = None if policy is None else verigym_core.load_policy(policy)
-    model = load_model(file, given, max_states, instance)
-    if listed:
-        listed.refuse_clashes(model)
+    load = partial(load_model, file, given, max_states, instance)
+    model = listed.model_from(load) if listed else load()
     if questions[0].text is None and model.default_property is None:
         raise ArgumentError("give a property, as in -p 'Pmax=? [F \"goal\"]', or a file of them")
     if not as_json:
-        print_rows([("model", f"{model.title}, {model.nr_states:,} states")])
+        print_rows([("model", title_and_size(model))])
 
     answers = []
     for text, tree, name, place in questions:

@@ -7,7 +7,7 @@ import typer
 
 from verigym.cli import options
 from verigym.cli.loading import load_model
-from verigym.cli.output import print_json, print_rows
+from verigym.cli.output import print_json, print_rows, title_and_size
 
 
 def run(
@@ -24,10 +24,10 @@ def run(
     from verigym_core.formats.files import writer_for
 
     write = writer_for(target)
-    options.refuse_overwriting(target, file)
+    options.check_target(target, file, instance)
     model = load_model(file, options.constants_text(constants), max_states, instance)
     write(model, target)
     if as_json:
         print_json({"file": str(target), "states": model.nr_states})
     else:
-        print_rows([("wrote", f"{target} ({model.title}, {model.nr_states:,} states)")])
+        print_rows([("wrote", f"{target} ({title_and_size(model)})")])

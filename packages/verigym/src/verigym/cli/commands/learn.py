@@ -7,18 +7,16 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 from typer import Argument, Context, Option
 
-from verigym.cli.options import AsJson
+from verigym.cli.options import AsJson, check_target
 from verigym.cli.output import print_json, print_rows, result_fields
 from verigym.cli.reporting import Report, ReportFile
-from verigym.summaries import evaluation_rows
+from verigym.summaries import DIGITS, evaluation_rows
 from verigym_core.errors import ArgumentError
 from verigym_core.summaries import format_bounds, result_rows
 
 if TYPE_CHECKING:
     from verigym_core import Result
     from verigym_envs import Synthesis
-
-_DIGITS = 6
 
 
 def run(
@@ -49,10 +47,7 @@ def run(
     from verigym_core import TablePolicy, check
     from verigym_envs import synthesize
 
-    if save_policy is not None and (save_policy.is_dir() or not save_policy.parent.is_dir()):
-        raise ArgumentError(
-            f"cannot write {save_policy}: it must be a file in a folder that exists"
-        )
+    check_target(save_policy)
     report = Report(context, report_file, output=save_policy)
     found = synthesize(
         env_id,
@@ -98,7 +93,7 @@ def _rows(found: Synthesis, result: Result) -> list[tuple[str, str]]:
         rows.append(("policy", "the best one found; the bounds below are for it"))
     rows += result_rows(result)
     if result is not found.result:
-        own = format_bounds(found.result.lower, found.result.upper, _DIGITS)
+        own = format_bounds(found.result.lower, found.result.upper, DIGITS)
         rows.append(("policy", f"the best one found has the bounds {own}"))
     return rows + (evaluation_rows(found.evaluation) if found.evaluation else [])
 

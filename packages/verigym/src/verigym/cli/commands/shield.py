@@ -7,8 +7,9 @@ import typer
 
 from verigym.cli import options
 from verigym.cli.loading import load_model
-from verigym.cli.output import print_json, print_rows
+from verigym.cli.output import print_json, print_rows, title_and_size
 from verigym.cli.reporting import Report, ReportFile
+from verigym_core.summaries import assumption_rows
 
 if TYPE_CHECKING:
     from verigym_envs import Shield
@@ -57,7 +58,7 @@ def run(
     from verigym_envs.shielding.hazard import Hazard
 
     config = ShieldConfig(threshold, risk, relative, horizon, episode_length, goal)
-    options.refuse_overwriting(output, file, instance)
+    options.check_target(output, file, instance)
     report = Report(context, report_file, file, instance, output=output)
     if stated is not None:  # A typing mistake should not wait for a large model.
         Hazard.parse(stated)
@@ -71,9 +72,9 @@ def run(
     else:
         print_rows(
             [
-                ("model", f"{model.title}, {model.nr_states:,} states"),
+                ("model", title_and_size(model)),
                 *shield.summary().items(),
-                *(("assuming", assumption) for assumption in shield.assumptions),
+                *assumption_rows(shield.assumptions),
                 *([("wrote", str(output))] if output else []),
             ]
         )

@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Annotated, Any, NamedTuple
 import typer
 
 from verigym.cli import options
+from verigym.cli.loading import load_model
 from verigym.cli.output import print_json, print_rows
 
 if TYPE_CHECKING:
@@ -85,13 +86,12 @@ def run(
 def _environment(
     file: Path, constants: str | None, instance: Path | None, settings: dict[str, Any]
 ) -> "DynamicsEnv":
-    from verigym_core import load
     from verigym_core.formats.files import PRISM_SUFFIXES
     from verigym_envs import ExplicitEnv, GenerativeEnv
 
     if file.name.lower().endswith(PRISM_SUFFIXES) and instance is None:
         return GenerativeEnv.from_prism(file, constants, **settings)
-    return ExplicitEnv.from_model(load(file, constants, instance=instance), **settings)
+    return ExplicitEnv.from_model(load_model(file, constants, None, instance), **settings)
 
 
 def _player(env: Any, objective: str | None, policy: str | None) -> "PolicyClass | None":
