@@ -95,6 +95,7 @@ def test_learning_is_reported_with_its_assumptions_and_its_samples(run):
     assert set(fields["assumptions"]) < set(page.texts)
     assert {REACH, "real return", "real rate"} <= set(page.texts)
     assert page.pictures[-1] == "Samples: 3,000 steps"
+    assert page.pictures[-4:-2] == [f"Bounds on {REACH}", REACH]
 
 
 @pytest.mark.parametrize(
@@ -103,6 +104,7 @@ def test_learning_is_reported_with_its_assumptions_and_its_samples(run):
         (["--report", WORLD], "is an input"),
         (["--report", "none/out.html"], "a folder that exists"),
         (["--report", "."], "a folder that exists"),
+        (["--save-policy", "none/policy.npz"], "a folder that exists"),
         (["--report", "both", "--save-policy", "./both"], "cannot hold two results"),
     ],
 )

@@ -14,6 +14,7 @@ from verigym_core.logic.trees import nodes_of
 from verigym_core.models.model import Model
 from verigym_core.models.parts import NO_ACTION
 from verigym_core.policies.base import PolicyClass
+from verigym_core.policies.table import TablePolicy
 from verigym_core.solving.induced import induce
 from verigym_core.solving.result import Result
 from verigym_core.solving.sides import coalition_states
@@ -25,7 +26,8 @@ if TYPE_CHECKING:
 def can_move(model: Model) -> BoolArray:
     """The states that some choice may leave."""
     starts = model.branch_starts[model.choice_starts]
-    return np.logical_or.reduceat(model.successors != rows_of(starts), starts[:-1])
+    least, most = (end.reduceat(model.successors, starts[:-1]) for end in (np.minimum, np.maximum))
+    return np.asarray((least != most) | (least != np.arange(model.nr_states)))
 
 
 def has_policy(result: Result) -> bool:
@@ -54,6 +56,11 @@ def chosen_actions(result: Result, states: IndexArray) -> IndexArray:
     if model.kind == "smg":
         queries = (n for n in nodes_of(parse_property(result.query)) if isinstance(n, Query))
         asked &= coalition_states(next(queries, None), model)
+    if isinstance(policy, TablePolicy) and policy.binding is model.binding:
+        # Its table is by the model's own numbers, which spares building the chain.
+        shown = policy.binding.shown_as
+        own = policy.action_numbers(np.arange(model.nr_states) if shown is None else shown)
+        return np.where(asked, own, NO_ACTION)
     subject = induce(model, policy, asked)
     arena, deciding = subject.arena, np.arange(model.nr_states)
     if subject.stride == 2:  # A first half step draws the action.

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 import time
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from numbers import Real
 from typing import TYPE_CHECKING, Any
 
@@ -18,13 +18,14 @@ from verigym.pictures import canvas
 from verigym.pictures.canvas import BLUE, INK, ORANGE, require
 from verigym.pictures.profiles import BAND, finite_limits
 from verigym_core.arguments import positive_integer
-from verigym_core.errors import ArgumentError
+from verigym_core.errors import ArgumentError, UnsupportedError
 from verigym_core.models.model import HasModel, Model, as_model
 from verigym_core.solving.checking import check
 from verigym_core.solving.result import Result
 from verigym_core.summaries import format_bounds
 
 if TYPE_CHECKING:
+    from verigym_envs import LearnedEnv
     from verigym_envs.learning.sampling.simulator import EnvLike
 
 _FEWEST_STEPS = 200
@@ -92,6 +93,39 @@ def bounds_by_samples(
     return _draw(ends, result.query, "samples", truth, ax)
 
 
+def bounds_history(
+    learned: LearnedEnv,
+    property: str | None = None,
+    *,
+    truth: float | None = None,
+    ax: Axes | None = None,
+    **options: Any,
+) -> Figure:
+    """Draw how the bounds closed in while a model was learned, without sampling again.
+
+    All points hold together, with the model's confidence.
+
+    Args:
+        learned: What `learn` returned.
+        property: What to bound; by default the model's own property.
+        truth: A value to mark, if you know the true one.
+        ax: Where to draw; by default, in a new figure.
+        **options: Further arguments of `check`, such as `precision`.
+    """
+    from verigym_envs import LearnedEnv
+
+    points = require(learned, LearnedEnv, "a model from learn()").history(property, **options)
+    if len(points) < 2:
+        raise UnsupportedError(
+            "this model was learned in one round, or from stored samples, so it has no history; "
+            "bounds_by_samples() learns again for each point"
+        )
+    model, ends = learned.to_model(), {float(steps): (low, high) for steps, low, high in points}
+    notes = ["the best of all policies"] * (model.kind == "mdp" and options.get("policy") is None)
+    title = f"Bounds on {property or model.default_property}"
+    return _draw(ends, title, "samples", truth, ax, notes)
+
+
 def bounds_by_time(
     source: Model | HasModel,
     property: str | None = None,
@@ -140,6 +174,7 @@ def _draw(
     cost: str,
     truth: float | None,
     ax: Axes | None,
+    notes: Sequence[str] = (),
 ) -> Figure:
     if not (truth is None or isinstance(truth, Real)):
         raise ArgumentError(f"truth must be a number, got {truth!r}")
@@ -162,7 +197,7 @@ def _draw(
     ax.xaxis.set_major_formatter(FuncFormatter(lambda number, _: f"{number:,.10g}"))
     ax.set_ylim(limits)
     ax.spines[["top", "right"]].set_visible(False)
-    notes = [f"in the end {format_bounds(lower[-1], upper[-1], 4)}"]
+    notes = [*notes, f"in the end {format_bounds(lower[-1], upper[-1], 4)}"]
     if np.isinf([lower, upper]).any():
         notes.append("a bound without a dot is infinite")
     canvas.set_axis_names(ax, cost, "")

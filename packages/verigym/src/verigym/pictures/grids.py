@@ -9,8 +9,8 @@ import numpy as np
 from verigym.pictures.plane import Plane
 from verigym_core.arrays import BoolArray, IndexArray, rows_of, select_rows
 from verigym_core.models.model import Model
+from verigym_grid.rules.movement import COMPASS, DX, DY
 
-COMPASS = ("north", "east", "south", "west")
 FORWARD, FACING = "forward", "dir"
 TERRAIN = ("goal", "lava")
 """The labels that are tiles."""
@@ -32,8 +32,7 @@ class Grid(NamedTuple):
 
     def step(self, direction: int) -> tuple[int, int]:
         """How `x` and `y` change on the way in a direction of the compass."""
-        right, down = ((0, -1), (1, 0), (0, 1), (-1, 0))[direction]
-        return right, down if self.is_downwards else -down
+        return DX[direction], DY[direction] if self.is_downwards else -DY[direction]
 
 
 def grid_of(plane: Plane) -> Grid | None:

@@ -18,7 +18,7 @@ from verigym.pictures.choices import (
     judged_choices,
     policy_of,
 )
-from verigym.pictures.grids import COMPASS, FACING, FORWARD, named
+from verigym.pictures.grids import FACING, FORWARD, named
 from verigym.pictures.plane import At, Axis, Combine, Plane
 from verigym.pictures.profiles import draw_profile
 from verigym_core.arguments import one_of
@@ -26,6 +26,7 @@ from verigym_core.arrays import AnyArray, BoolArray, FloatArray, IndexArray, row
 from verigym_core.models.model import Model
 from verigym_core.models.parts import NO_ACTION
 from verigym_core.solving.result import Result
+from verigym_grid.rules.movement import COMPASS
 
 if TYPE_CHECKING:
     from verigym_envs import LearnedEnv, Shield

@@ -16,10 +16,11 @@ from matplotlib.figure import Figure
 
 from verigym.pictures import maps, page
 from verigym.pictures.choices import has_policy
+from verigym.pictures.convergence import bounds_history
 from verigym.pictures.diagrams import MOST_NODES
 from verigym.pictures.graphs import graph
 from verigym.pictures.plane import Plane
-from verigym.summaries import evaluation_rows
+from verigym.summaries import DIGITS, evaluation_rows
 from verigym_core.errors import ArgumentError, FormatError, VeriGymError
 from verigym_core.models.model import Model
 from verigym_core.solving.result import Result
@@ -31,7 +32,6 @@ from verigym_pomdp.controllers.controller import Controller
 
 Finding = Result | Shield | Synthesis
 
-_DIGITS = 6
 _MOST_ILLUSTRATED = 10
 _LARGEST_GRAPH = (12, 30)  # States and transitions; past them a map is easier to read.
 _LIBRARIES = ("verigym", "numpy", "numba", "gymnasium")
@@ -108,7 +108,7 @@ def _section(finding: Finding, pictures: Iterator[Figure]) -> str:
 
 def _answer(result: Result) -> list[str]:
     rows = result_rows(result)
-    bounds = format_bounds(result.lower, result.upper, _DIGITS)
+    bounds = format_bounds(result.lower, result.upper, DIGITS)
     answer = (
         f"Within {bounds}" if isinstance(result.value, float) else dict(rows)["value"].capitalize()
     )
@@ -138,6 +138,8 @@ def _drawings(finding: Finding) -> Iterator[Callable[[], Figure]]:
         yield partial(graph if is_tiny else maps.shield_map, finding)
         return
     result = finding.result if isinstance(finding, Synthesis) else finding
+    if isinstance(finding, Synthesis):
+        yield partial(bounds_history, finding.learned, result.query)
     if model.kind == "pomdp" and isinstance(result.policy, Controller):
         yield partial(graph, result.policy)
     if is_tiny:
