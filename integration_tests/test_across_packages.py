@@ -1,5 +1,7 @@
 """Whole jobs, each of which passes through several packages."""
 
+import warnings
+
 import gymnasium
 import numpy as np
 import pytest
@@ -81,3 +83,29 @@ def test_the_optimal_policy_of_an_rddl_domain_earns_its_value_there(tmp_path):
     played = vg.evaluate(env, vg.load_policy(tmp_path / "policy.npz"), 4000, return_range=(-40, 0))
     low, high = played.return_interval
     assert low <= result.value <= high < low + 2
+
+
+def blind_to_an_adversary(**options):
+    roamer = vg.Adversary((3, 0), tasks=[vg.DoRandom()])
+    world = vg.AsciiEnv(["A...", ".##.", "...G"], adversaries=[roamer], **options)
+    return world, vg.hide(world, "adv0_x", "adv0_y"), 'Pmax=? [!"unsafe" U<=8 "goal"]'
+
+
+@pytest.mark.parametrize("observation", ["state", "image"])
+def test_a_controller_acts_alike_on_every_environment_of_a_world(observation):
+    world, blind, text = blind_to_an_adversary(observation=observation)
+    controller, model = vg.check(blind, text).policy, world.to_model()
+    states = np.arange(model.nr_states)
+    shown = [states, model.binding.states.observations_of(states), blind.observations]
+    readings = [controller.vocabulary.read(each)[0].tolist() for each in shown]
+    assert readings == [blind.observations.tolist()] * 3
+    for env in (vg.ExplicitEnv.from_model(model), world):
+        assert controller.get_successor(0, env.reset(seed=0)[0]) == controller.get_successor(0, 0)
+
+
+@pytest.mark.parametrize("suffix", [".umb", ".drn", ".prism"])
+def test_a_model_with_hidden_variables_keeps_its_value_in_a_file(suffix, tmp_path):
+    _, blind, text = blind_to_an_adversary()
+    with warnings.catch_warnings(action="ignore"):  # Some formats drop the binding.
+        vg.save(blind, path := tmp_path / f"blind{suffix}")
+    assert vg.check(vg.load(path), text).value == pytest.approx(vg.check(blind, text).value)
