@@ -5,7 +5,7 @@ from gymnasium import spaces
 from learning_examples import same_model
 
 from verigym_core import VeriGymError, check
-from verigym_envs import GenerativeEnv, learn_from_data
+from verigym_envs import GenerativeEnv, learn_from_data, load_counts
 
 SPACES = spaces.Discrete(3), spaces.Discrete(1)
 
@@ -47,9 +47,40 @@ def test_steps_that_choose_the_edges_do_not_count():
     learned = learn_from_data(episodes, env.observation_space, env.action_space, bins=3)
     assert learned.counts.steps == 900
     again = learn_from_data(
-        episodes[:2], env.observation_space, None, abstraction=learned.get_abstraction_map()
+        episodes[-2:], env.observation_space, None, abstraction=learned.get_abstraction_map()
     )
-    assert again.counts.steps == len(episodes[0]) + len(episodes[1])
+    assert again.counts.steps == len(episodes[-2]) + len(episodes[-1])
+
+
+def test_the_steps_that_placed_the_edges_are_refused_wherever_they_stand(tmp_path):
+    def walk(seed):
+        points = np.random.default_rng(seed).random((501, 1))
+        return [(points[n], 0, 0.0, points[n + 1], False) for n in range(500)]
+
+    box = spaces.Box(0, 1, (1,)), spaces.Discrete(1)
+    first = learn_from_data([walk(0)], *box, bins=3)
+    first.counts.save(tmp_path / "counts.npz")
+    for source in (first, load_counts(tmp_path / "counts.npz").to_env()):
+        cells = source.get_abstraction_map()
+        with pytest.raises(VeriGymError, match="the 50 steps from step 0 on placed the edges"):
+            learn_from_data([walk(0)], *box, abstraction=cells)
+        with pytest.raises(VeriGymError, match="from step 500 on"):
+            learn_from_data([walk(1), walk(0)], *box, abstraction=cells)
+        other = learn_from_data([walk(1), walk(0)[50:]], *box, abstraction=cells)
+        assert other.counts.steps == 950
+
+
+def test_a_long_episode_is_counted_step_for_step():
+    states = np.random.default_rng(0).integers(3, size=100_001)
+    zeros = np.zeros(100_000, int)
+    data = {"observations": states[:-1], "next_observations": states[1:]}
+    data |= {"actions": zeros, "rewards": zeros, "terminated": zeros}
+    tally = learn_from_data(data, *SPACES).counts.tally
+    (sources, _, targets, _), values = tally.moves, tally.places.keys[:, 0]
+    hits, stepped = tally.counts.sum(axis=1), sources >= 0
+    counted = np.bincount(3 * values[sources[stepped]] + values[targets[stepped]], hits[stepped])
+    assert counted.tolist() == np.bincount(3 * states[:-1] + states[1:]).tolist()
+    assert hits[~stepped].sum() == 1
 
 
 def test_the_same_data_cannot_be_merged_with_itself():

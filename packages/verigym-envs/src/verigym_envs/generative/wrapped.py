@@ -21,6 +21,8 @@ from verigym_envs.generative.copying import copier, snapshot
 class WrappedEnv(GenerativeEnv, gymnasium.Wrapper[Any, Any, Any, Any]):
     """Behaves as `env` does, and reads and sets the public attributes of any of its layers."""
 
+    keeps_dynamics = True
+
     def __init__(self, env: AnyEnv) -> None:
         gymnasium.Wrapper.__init__(self, env)
         self._was_reset = False

@@ -13,6 +13,7 @@ from verigym_envs.learning.abstraction.blueprint import Blueprint
 from verigym_envs.learning.abstraction.scheme import Abstraction
 from verigym_envs.learning.counting.counts import Counts
 from verigym_envs.learning.counting.frame import Frame
+from verigym_envs.learning.counting.history import History
 from verigym_envs.learning.counting.models import interval_model
 from verigym_envs.learning.counting.tally import Tally
 from verigym_envs.learning.exploration.objectives import Objective, solve
@@ -66,6 +67,7 @@ class Campaign:
     refine: bool | None = None
     earlier: Counts | None = None
     guide: Tally = field(init=False)
+    _history: History = field(init=False, default_factory=History)
 
     def run(self) -> LearnedEnv:
         """Sample until the steps run out or the precision is met, and keep what was counted."""
@@ -80,6 +82,7 @@ class Campaign:
             Counts(abstraction, tally, origins, self.simulator.declared_rewards),
             self.guarantee,
             None if self.objective is None else self.objective.text,
+            self._history,
             original_env=self.simulator.env,
         )
         learned.stopped_by = "error" if isinstance(ending, SimulationError) else ending
@@ -145,6 +148,9 @@ class Campaign:
     ) -> str | None:
         strategy, behaviour = self.strategy, self._first_behaviour
         jumping = strategy is not None and accepts_jumps(self.simulator, abstraction)
+        nr_counted = tally.nr_steps
+        planned = nr_counted + self.steps - spent
+        self._history = History(planned, may_stop=self.precision is not None)
         while spent < self.steps:
             if self._is_precise(abstraction, tally):
                 return "precision"
@@ -152,21 +158,23 @@ class Campaign:
                 frame = Frame(abstraction, self.guide)
                 plan = strategy.plan(frame, spent / self.steps)
                 behaviour = plan.behaviour(frame, jumping=jumping)
-            steps = self._next_round(sampler, spent)
+            steps = self._next_round(sampler, behaviour, spent)
             for counted in sampler.count(abstraction, behaviour, steps):
                 with Clock().catching_interrupts():
                     for total in {tally, self.guide}:
                         total.absorb(counted)
+                    self._history.note(tally, nr_counted := nr_counted + counted.nr_steps)
             spent += steps
         return None
 
-    def _next_round(self, sampler: Sampler, spent: int) -> int:
+    def _next_round(self, sampler: Sampler, behaviour: Behaviour, spent: int) -> int:
         left = self.steps - spent
         if self.strategy is None and self.precision is None:
-            return left
-        steps = min(int(_GROWTH * self.guide.nr_steps), self.steps // _FEWEST_ROUNDS)
-        least = 2000 if self.precision else self.steps // 500
-        steps = max(steps, least, sampler.least_round)
+            steps = sampler.scouting_round(behaviour, left)
+        else:
+            steps = min(int(_GROWTH * self.guide.nr_steps), self.steps // _FEWEST_ROUNDS)
+            least = 2000 if self.precision else self.steps // 500
+            steps = max(steps, least, sampler.least_round)
         return steps if 1.5 * steps < left else left
 
     def _is_precise(self, abstraction: Abstraction, tally: Tally) -> bool:

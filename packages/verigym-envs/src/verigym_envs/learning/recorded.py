@@ -2,10 +2,12 @@
 
 import hashlib
 from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import replace
 from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 from gymnasium import spaces
+from numpy.typing import NDArray
 
 from verigym_core.arrays import AnyArray, BoolArray, FloatArray
 from verigym_core.bindings.observations import ObservationReader
@@ -18,12 +20,12 @@ from verigym_envs.learning.abstraction.scheme import Abstraction
 from verigym_envs.learning.abstraction.spaces import AGENT, ActionBins, ActionSet, actions_of
 from verigym_envs.learning.arguments import Range
 from verigym_envs.learning.counting.counts import Counts
-from verigym_envs.learning.counting.tally import Tally
+from verigym_envs.learning.counting.tally import MIXER, Tally
 from verigym_envs.learning.exploration.survey import pilot_steps
 from verigym_envs.learning.learned import LearnedEnv
 from verigym_envs.learning.learner import reused
 from verigym_envs.learning.sampling.behaviours import numbers_of
-from verigym_envs.learning.sampling.visits import AGAIN, GIVEN, START, Visits
+from verigym_envs.learning.sampling.visits import AGAIN, GIVEN, START, Visits, block_rows
 from verigym_envs.learning.statistics.guarantee import Guarantee
 
 Step: TypeAlias = tuple[Any, Any, float, Any, bool]
@@ -76,18 +78,27 @@ def learn_from_data(
     else:
         others = {"bins": bins, "labels": labels, "features": features, "action_bins": action_bins}
         cells = reused(abstraction, others)
+    return LearnedEnv.from_counts(_counted(columns, cells), guarantee)
+
+
+def _counted(columns: Mapping[str, Any], cells: Blueprint | Abstraction) -> Counts:
     reader = cells.reader if isinstance(cells, Blueprint) else cells.cells.reader
     steps = _read(columns, reader, cells.actions)
-    digest = hashlib.sha256(b"".join(column.tobytes() for column in steps)).hexdigest()
-    first = 0
+    total, first = len(steps.rewards), 0
     if isinstance(cells, Blueprint):
-        total = len(steps.rewards)
         first = pilot_steps(total) if cells.needs_pilot else 0
-        cells = cells.abstraction(steps.before[:first], total)
+        pilot = (first, int(steps.part(0, first).marks().sum())) if first else ()
+        cells = replace(cells.abstraction(steps.before[:first], total), pilot=pilot)
+    elif cells.pilot:
+        _refuse_pilot(steps, *cells.pilot)
     tally = Tally.empty(cells)
-    tally.add(cells, _Steps._make(column[first:] for column in steps).as_visits())
-    tally.allow_for(_Steps._make(column[:first] for column in steps).as_visits())
-    return LearnedEnv.from_counts(Counts(cells, tally, {f"data {digest[:12]}": 0}), guarantee)
+    tally.allow_for(steps.part(0, first).as_visits())
+    for start in range(first, total, size := block_rows(reader)):
+        overlap = int(start > first)  # The step before shows whether the next one follows it.
+        visits = steps.part(start - overlap, start + size).as_visits()
+        visits.previous[: 2 * overlap] = AGAIN
+        tally.add(cells, visits)
+    return Counts(cells, tally, {f"data {steps.digest()}": 0})
 
 
 class _Steps(NamedTuple):
@@ -97,6 +108,26 @@ class _Steps(NamedTuple):
     rewards: FloatArray
     terminated: BoolArray
     starts: BoolArray
+
+    def part(self, start: int, stop: int) -> "_Steps":
+        return _Steps._make(column[start:stop] for column in self)
+
+    def digest(self) -> str:
+        """Tells these steps from any others."""
+        digest = hashlib.sha256()
+        for column in self:
+            digest.update(np.ascontiguousarray(column).data)
+        return digest.hexdigest()[:12]
+
+    def marks(self) -> NDArray[np.int64]:
+        """A hash of each step. Their sum is the fingerprint of a stretch of steps."""
+        marks = self.actions.astype(np.int64)
+        for column in (*self.before.T, *self.after.T, self.rewards):
+            marks += column.view(np.int64)
+            for _ in range(2):
+                marks ^= marks >> 32
+                marks *= MIXER
+        return marks
 
     def as_visits(self) -> Visits:
         """Two rows for each step: what it left, and what it reached."""
@@ -111,6 +142,16 @@ class _Steps(NamedTuple):
         visits.rewards[1::2] = self.rewards
         visits.terminated[1::2] = self.terminated
         return visits
+
+
+def _refuse_pilot(steps: _Steps, size: int, fingerprint: int) -> None:
+    """Edges that were fitted to the steps that they count would void the bounds."""
+    sums = np.concatenate([[0], steps.marks().cumsum()])
+    for start in np.flatnonzero(sums[size:] - sums[:-size] == fingerprint)[:1]:
+        raise ArgumentError(
+            f"the {size:,} steps from step {start:,} on placed the edges of this abstraction, so "
+            "they must not count towards its bounds; leave them out, or drop abstraction="
+        )
 
 
 def _as_columns(episodes: Iterable[Sequence[Step]]) -> dict[str, Any]:
@@ -146,7 +187,7 @@ def _read(columns: Mapping[str, Any], reader: ObservationReader, actions: Action
     size, taken = batch_size(columns["rewards"]), columns["actions"]
     taken = stack(taken) if isinstance(taken, list) else taken
     try:
-        rewards = np.array(columns["rewards"], np.float64).reshape(size)
+        rewards = np.asarray(columns["rewards"], np.float64).reshape(size)
         terminated = np.array(columns["terminated"], bool).reshape(size)
         starts = np.array(columns.get("starts", np.zeros(size)), bool).reshape(size)
     except (TypeError, ValueError) as error:

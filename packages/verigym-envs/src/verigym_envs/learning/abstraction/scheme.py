@@ -1,7 +1,7 @@
 """An abstraction: all that decides how a step of an environment is counted."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Self
 
 import numpy as np
@@ -26,11 +26,13 @@ class Abstraction:
         cells: Gives an observation its key.
         actions: The actions of the model.
         nr_cells: How many cells there can be, if that is known and small; otherwise 0.
+        pilot: If recorded steps placed the edges, their number and their fingerprint.
     """
 
     cells: Cells
     actions: ActionSet
     nr_cells: int = 0
+    pilot: tuple[int, ...] = ()
 
     @property
     def is_lossless(self) -> bool:
@@ -50,7 +52,7 @@ class Abstraction:
 
     def equals(self, other: "Abstraction") -> bool:
         """Whether both count every step alike."""
-        ours, theirs = self.to_arrays(), other.to_arrays()
+        ours, theirs = (replace(each, pilot=()).to_arrays() for each in (self, other))
         reader, other_reader = self.cells.reader, other.cells.reader
         return (
             (reader.features, reader.labels) == (other_reader.features, other_reader.labels)
@@ -65,6 +67,7 @@ class Abstraction:
             **prefixed("cells", self.cells.to_arrays()),
             **prefixed("actions", actions.map.to_arrays()),
             "sizes": [actions.size, actions.is_binned, actions.is_agent, self.nr_cells],
+            "pilot": np.array(self.pilot, np.int64),
         }
 
     @classmethod
@@ -76,4 +79,5 @@ class Abstraction:
             Cells.from_arrays(section("cells", arrays), functions),
             ActionSet(action_map, size, bool(is_binned), bool(is_agent)),
             nr_cells,
+            tuple(arrays["pilot"].reshape(-1).tolist()) if "pilot" in arrays else (),
         )

@@ -20,6 +20,7 @@ from verigym_core.arrays import (
 )
 from verigym_core.bindings.binding import Binding
 from verigym_core.bindings.cells import CellMap
+from verigym_core.compiled import lean_kernel
 from verigym_core.dynamics.state_table import StateTable
 from verigym_core.models.parts import NO_ACTION
 from verigym_envs.learning.abstraction.scheme import TERMINATED, Abstraction
@@ -35,29 +36,28 @@ class Outcomes(NamedTuple):
     Attributes:
         starts: Where each row starts.
         states: The state of each entry; `UNKNOWN` for a row's last.
-        counts: How often each entry was seen in each context.
+        moves: The number of each entry in the tally; -1 for a row's last.
         hits: How often each entry was seen.
         trials: The total of each row.
     """
 
     starts: IndexArray
     states: IndexArray
-    counts: AnyArray
+    moves: IndexArray
     hits: AnyArray
     trials: AnyArray
 
     @classmethod
     def gather(
-        cls, rows: AnyArray, nr_rows: int, states: IndexArray, counts: AnyArray
+        cls, moves: IndexArray, rows: AnyArray, nr_rows: int, states: IndexArray, hits: AnyArray
     ) -> "Outcomes":
-        """Sort counted entries into their rows."""
-        rows = np.concatenate([rows, np.arange(nr_rows)])
-        order = np.argsort(rows, kind="stable")
+        """Sort `moves` into their `rows`. The `states` and `hits` are those of all moves."""
+        rows = np.concatenate([rows, np.arange(nr_rows, dtype=rows.dtype)])
+        moves = np.pad(moves, (0, nr_rows), constant_values=-1)[np.argsort(rows, kind="stable")]
         starts = starts_of(np.bincount(rows, minlength=nr_rows))
-        counts = np.pad(counts, [(0, nr_rows), (0, 0)]).take(order, axis=0)
-        hits = counts.sum(axis=1)
-        states = np.pad(states, (0, nr_rows), constant_values=UNKNOWN)[order]
-        return cls(starts, states, counts, hits, np.add.reduceat(hits, starts[:-1]))
+        states = np.pad(states, (0, 1), constant_values=UNKNOWN)[moves]
+        hits = np.pad(hits, (0, 1))[moves]
+        return cls(starts, states, moves, hits, np.add.reduceat(hits, starts[:-1]))
 
     @property
     def unseen(self) -> IndexArray:
@@ -85,6 +85,7 @@ class Frame:
     Attributes:
         outcomes: A row for each pair, in the order of their first samples, and last an empty row
             that stands for every untried action.
+        contexts: For each move of the tally, how often it was seen in each context.
         initial: One row, of the states after a reset.
         paid: For each row of `outcomes`, the sum of its rewards and of their squares.
         keys: The key of each state.
@@ -100,17 +101,17 @@ class Frame:
     def __init__(self, abstraction: Abstraction, tally: Tally) -> None:
         self.abstraction = abstraction
         self.reward_ends = tally.reward_ends.copy()
-        moves = tally.moves
-        move_keys = moves.keys()
-        states, state_keys = _numbered(move_keys[:, 1])
+        self.contexts = tally.counts
+        leaving, arriving = tally.move_keys.T
+        states, state_keys = _numbered(arriving)
         states += 1
-        stepped, started = moves.sources >= 0, moves.sources == START
-        pairs, pair_keys = _numbered(move_keys[stepped, 0])
+        hits = tally.counts.sum(axis=1)
+        stepped, started = np.flatnonzero(leaving >= 0), np.flatnonzero(leaving == START << 32)
+        pairs, pair_keys = _numbered(leaving[stepped])
         nr_rows = len(pair_keys) + 1
-        self.outcomes = Outcomes.gather(pairs, nr_rows, states[stepped], tally.counts[stepped])
-        self.paid = np.column_stack([np.bincount(pairs, p, nr_rows) for p in tally.paid[stepped].T])
-        in_one_row = np.zeros(np.count_nonzero(started), np.int64)
-        self.initial = Outcomes.gather(in_one_row, 1, states[started], tally.counts[started])
+        self.outcomes = Outcomes.gather(stepped, pairs, nr_rows, states, hits)
+        self.paid = np.column_stack([np.bincount(pairs, p[stepped], nr_rows) for p in tally.paid.T])
+        self.initial = Outcomes.gather(started, np.zeros_like(started), 1, states, hits)
 
         # The unknown state gets a place of its own, after the real ones.
         nr_places = len(tally.places)
@@ -159,6 +160,14 @@ class Frame:
         """The mean reward of each choice; 0 for one that was not sampled."""
         means: FloatArray = self.paid[:, 0] / np.maximum(self.outcomes.trials, 1)
         return means[self.choice_rows]
+
+    @property
+    def depth(self) -> int:
+        """A number of steps in which each state can be reached from an initial one."""
+        depths = np.full(self.nr_states, self.nr_states)
+        depths[self.initial.states] = 0
+        _lower_depths(self._branch_starts[self.choice_starts], self._successors, depths)
+        return int(depths.max())
 
     def labels(self) -> dict[str, BoolArray]:
         """For each label, the states that have it."""
@@ -212,6 +221,14 @@ class Frame:
         successors[starts[loops]] = np.flatnonzero(self.terminated)
         self.actions = frozen(actions.astype(np.int32))
         self._branch_starts, self._successors = frozen(starts), frozen(successors)
+
+
+@lean_kernel
+def _lower_depths(starts: IndexArray, successors: IndexArray, depths: IndexArray) -> None:
+    """One pass is enough, since a state is first sampled after one that leads to it."""
+    for state in range(len(depths)):
+        for branch in range(starts[state], starts[state + 1]):
+            depths[successors[branch]] = min(depths[successors[branch]], depths[state] + 1)
 
 
 def _numbered(words: AnyArray) -> tuple[IndexArray, AnyArray]:

@@ -1,6 +1,7 @@
 """The models that a frame supports: one with sound intervals, and plain ones to plan with."""
 
 import warnings
+from dataclasses import replace
 
 import numpy as np
 
@@ -79,6 +80,13 @@ def planning_model(
     return Model(**graph, initial=initial, rewards={REWARD: Rewards(choice=rewards)})
 
 
+def as_upheld(guarantee: Guarantee, model: Model) -> Guarantee:
+    """`guarantee`, without a `min_probability` that the samples of `model` have refuted."""
+    least = guarantee.min_probability
+    is_refuted = least is not None and _no_rarer(least) not in model.assumptions
+    return replace(guarantee, min_probability=None) if is_refuted else guarantee
+
+
 def _supported(
     frame: Frame, bounds: FloatArray, least: float | None
 ) -> tuple[FloatArray, list[str], str | None]:
@@ -92,8 +100,11 @@ def _supported(
             f"probability is at most {rarest:.3g}"
         )
         return bounds, [], fault
-    assumption = f"No transition has a probability between 0 and {least:g}."
-    return with_least_probability(frame.outcomes, bounds, least), [assumption], None
+    return with_least_probability(frame.outcomes, bounds, least), [_no_rarer(least)], None
+
+
+def _no_rarer(least: float) -> str:
+    return f"No transition has a probability between 0 and {least:g}."
 
 
 def _reward_limits(

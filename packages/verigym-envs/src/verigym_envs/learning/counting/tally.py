@@ -22,7 +22,7 @@ NR_CONTEXTS = 4
 """A move is counted apart by what came before it, which a Markov state makes irrelevant."""
 
 _LOW_HALF = (1 << 32) - 1
-_MIXER = 0x5851F42D4C957F2D
+MIXER = 0x5851F42D4C957F2D
 
 
 class Moves(NamedTuple):
@@ -35,6 +35,14 @@ class Moves(NamedTuple):
 
     def keys(self) -> Keys:
         return np.column_stack([self.sources << 32 | self.actions, self.flags << 32 | self.targets])
+
+
+class Stage(NamedTuple):
+    """The least that recalls a tally: its places and moves come first in all later ones."""
+
+    nr_places: int
+    hits: NDArray[np.int64]
+    paid: FloatArray
 
 
 class Tally:
@@ -58,6 +66,11 @@ class Tally:
         return cls(abstraction.cells.nr_words, abstraction.actions.size)
 
     @property
+    def move_keys(self) -> Keys:
+        """`moves`, packed as by `Moves.keys`."""
+        return self._moves.keys
+
+    @property
     def moves(self) -> Moves:
         first, second = self._moves.keys.T
         return Moves(first >> 32, first & _LOW_HALF, second & _LOW_HALF, second >> 32)
@@ -79,7 +92,7 @@ class Tally:
 
     @property
     def nr_steps(self) -> int:
-        return int(self.counts[self.moves.sources >= 0].sum())
+        return int(self.counts.sum() - self.counts[self.move_keys[:, 0] < 0].sum())
 
     def add(self, abstraction: Abstraction, visits: Visits) -> None:
         """Count a block of experience. If it is refused, nothing of it is counted."""
@@ -118,6 +131,21 @@ class Tally:
         if other._available.any():
             self._available = _grown(self._available, len(self.places))
             self._available[places] |= other.available
+
+    def stage(self) -> Stage:
+        """The counts as they are now, without their contexts."""
+        return Stage(len(self.places), self.counts.sum(axis=1), self.paid.copy())
+
+    def at_stage(self, stage: Stage) -> "Tally":
+        """This tally as it was, but for what it knows by now of rewards' range and of masks."""
+        nr_places, hits, paid = stage
+        tally = Tally(self.places.keys.shape[1], self._available.shape[1])
+        tally.places.add(self.places.keys[:nr_places])
+        tally._moves.add(self._moves.keys[: len(hits)])
+        tally._counts = np.pad(hits[:, np.newaxis], [(0, 0), (0, NR_CONTEXTS - 1)])
+        tally._paid, tally._available = paid, self.available[:nr_places]
+        tally.reward_ends = self.reward_ends
+        return tally
 
     def to_arrays(self) -> dict[str, ArrayLike]:
         """This tally as data."""
@@ -183,7 +211,7 @@ def _list_moves(
             if before >= 0:
                 mixed = np.int64(0)
                 for word in range(keys.shape[1]):
-                    mixed = (mixed + keys[before, word]) * _MIXER
+                    mixed = (mixed + keys[before, word]) * MIXER
                 bucket = 1 + ((mixed >> 32 & _LOW_HALF) * (NR_CONTEXTS - 1) >> 32)
                 context = bucket * (places[before] != places[left])
         move_keys[size, 1] = flags[row] << 32 | places[row]

@@ -28,7 +28,8 @@ class Plan(NamedTuple):
         """The behaviour that follows this plan, using `set_state` if `jumping`."""
         jumps = None
         if jumping and len(wanted := frame.shown[self.needs[frame.shown] > 0]):
-            jumps = Jumps(frame.cell_map.observations_of(wanted), self.needs[wanted].cumsum())
+            observations = frame.cell_map.observations_of(wanted)
+            jumps = Jumps(observations, self.needs[wanted].cumsum(), frame.depth)
         return Randomised(frame.abstraction.actions, _without_labels(frame), self.weights, jumps)
 
 

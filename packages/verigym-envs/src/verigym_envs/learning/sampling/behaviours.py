@@ -30,15 +30,27 @@ _DRAWS_AT_ONCE = 4096
 
 
 class Jumps(NamedTuple):
-    """The observations that `set_state` may be given, and the running total of their weights."""
+    """Where episodes may be started by `set_state`.
+
+    Attributes:
+        observations: What it may be given.
+        thresholds: The running total of their weights.
+        depth: Every known state can be reached in this many steps from a reset.
+    """
 
     observations: Any
     thresholds: FloatArray
+    depth: int
 
     def draw(self, rng: Generator) -> Any:
         """One of the observations."""
         index = self.thresholds.searchsorted(rng.random() * self.thresholds[-1])
         return item_of(self.observations, int(index))
+
+    def draw_batch(self, rng: Generator, size: int) -> AnyArray:
+        """`size` of the observations, if each is an array or a number."""
+        indices = self.thresholds.searchsorted(rng.random(size) * self.thresholds[-1])
+        return np.asarray(self.observations).take(indices, axis=0)
 
 
 class Behaviour(ABC):

@@ -1,12 +1,13 @@
 """The steps of a vector environment, in one form for all of its autoreset modes."""
 
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, cast
 
 import numpy as np
 from gymnasium.vector import AutoresetMode
 
 from verigym_core.arrays import BoolArray, FloatArray
 from verigym_core.bindings.observations import ObservationReader
+from verigym_core.environments.vector import DynamicsVectorEnv
 from verigym_envs.learning.sampling.simulator import Vector
 
 
@@ -49,6 +50,13 @@ class Lockstep:
         self.observations, infos = env.reset(seed=seed)
         self.infos = _by_name(infos)
         self.first_rows = reader.rows_of(self.observations)
+
+    def jump(self, states: Any) -> None:
+        """Put each copy of a `DynamicsVectorEnv` in a state, in place of its first."""
+        env = cast(DynamicsVectorEnv, self._env)
+        env.set_state(states)
+        self.observations, self.infos = env.observe()
+        self.first_rows = self._reader.rows_of(self.observations)
 
     def step(self, actions: Any) -> Stride:
         """Take one action in each copy."""

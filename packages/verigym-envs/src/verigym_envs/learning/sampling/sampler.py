@@ -3,7 +3,7 @@
 import math
 import pickle
 import warnings
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import closing
 from typing import Any, NamedTuple
 
@@ -15,14 +15,17 @@ from verigym_core.solving.clock import Clock
 from verigym_envs.learning.abstraction.scheme import Abstraction
 from verigym_envs.learning.counting.tally import Tally
 from verigym_envs.learning.sampling.behaviours import Behaviour
+from verigym_envs.learning.sampling.horizon import Horizon
 from verigym_envs.learning.sampling.probes import copies_repeat
 from verigym_envs.learning.sampling.seeds import Stream
 from verigym_envs.learning.sampling.simulator import Simulator
 from verigym_envs.learning.sampling.visits import Visits, refuse_nonsense
-from verigym_envs.learning.sampling.walks import Chunk, further_starts, walk
+from verigym_envs.learning.sampling.walks import STEPS_AFTER_JUMP, Chunk, further_starts, walk
 
 _LONE_CHUNKS = 16
 _MOST_LONE_STEPS = 50_000
+_FEWEST_COPIES = 4
+_WAVES_OF_JUMPS = 2
 _ATTEMPTS = 3
 
 
@@ -33,6 +36,7 @@ class SimulatorFailed(SimulationError):  # noqa: N818
 class _Counted(NamedTuple):
     tally: Tally
     error: BaseException | None
+    longest: int
 
 
 class Sampler:
@@ -61,6 +65,7 @@ class Sampler:
         self.simulator = simulator
         self.next_chunk = first_chunk
         self.recorded: list[Visits] = []
+        self._horizon = Horizon(simulator.episode_steps)
         self._next_pilot = 0
         self._seed = seed
         self._n_jobs = n_jobs
@@ -72,6 +77,13 @@ class Sampler:
         """The fewest steps in which every copy can run a whole episode."""
         env = self.simulator.env
         return self.simulator.episode_steps * (env.num_envs if isinstance(env, VectorEnv) else 1)
+
+    def scouting_round(self, behaviour: Behaviour, left: int) -> int:
+        """How many of the steps `left` to take before the length of episodes is judged again."""
+        could_be_wider = not isinstance(self.simulator.env, VectorEnv) and (
+            left < self.simulator.most_copies(behaviour.batching) * self._horizon.limit
+        )
+        return self._horizon.scouting_steps(left) if could_be_wider else left
 
     def record(self, reader: ObservationReader, behaviour: Behaviour, steps: int) -> Visits:
         """Take steps whose random numbers no counted step shares; return all such steps so far."""
@@ -95,28 +107,37 @@ class Sampler:
             results = self._in_workers(abstraction, behaviour, chunks)
         else:
             results = (_count(self.simulator, abstraction, behaviour, chunk) for chunk in chunks)
-        for chunk, (tally, error) in zip(chunks, results, strict=True):
+        longest = 0
+        for chunk, (tally, error, length) in zip(chunks, results, strict=True):
             yield tally
             if error is not None:
                 raise explained(error) from error
             self._advance(chunk.steps)
+            longest = max(longest, 0 if chunk.jumping else length)
+        self._horizon.hear(steps, longest)
 
     def _chunks(self, behaviour: Behaviour, steps: int, stream: int, first: int) -> list[Chunk]:
-        length = self.simulator.episode_steps
-        most_copies = self.simulator.most_copies(behaviour.batching)
-        if behaviour.jumps is not None or not most_copies:
-            most_copies, size = 0, max(min(steps / _LONE_CHUNKS, _MOST_LONE_STEPS), 4 * length)
-        else:
-            size = max(most_copies * length, _MOST_LONE_STEPS)
-        nr_chunks = max(round(steps / size), 1)
-        each, extra = divmod(steps, nr_chunks)
-        copies = min(most_copies, math.ceil(each / length))
-        return [
-            Chunk(
-                (self._seed, stream, first + n), each + (n < extra), copies * (copies > 3), length
-            )
-            for n in range(nr_chunks)
-        ]
+        """If the behaviour jumps, half of the steps follow jumps, in chunks of their own."""
+        limit, most_copies = self._horizon.limit, self.simulator.most_copies(behaviour.batching)
+        jumped = 0 if behaviour.jumps is None else steps // 2
+        parts = [(steps - jumped, self._horizon.steps(behaviour.jumps), most_copies, False)]
+        if jumped:
+            jumpers = most_copies * self.simulator.jumps_together
+            parts.append((jumped, _WAVES_OF_JUMPS * STEPS_AFTER_JUMP, jumpers, True))
+        chunks: list[Chunk] = []
+        for total, horizon, most, follows_jumps in parts:
+            lone_size = max(min(steps / _LONE_CHUNKS, _MOST_LONE_STEPS), 4 * limit)
+            size = max(most * horizon, _MOST_LONE_STEPS) if most else lone_size
+            nr_chunks = max(round(total / size), 1)
+            each, extra = divmod(total, nr_chunks)
+            copies = min(most, math.ceil(each / horizon))
+            if jumped and copies:  # Few sizes, so that both vector environments are reused.
+                copies = 1 << (copies.bit_length() - 1)
+            copies *= copies >= _FEWEST_COPIES
+            for number in range(nr_chunks):
+                seed = self._seed, stream, first + len(chunks)
+                chunks.append(Chunk(seed, each + (number < extra), copies, limit, follows_jumps))
+        return chunks
 
     def _can_use_workers(self, abstraction: Abstraction, behaviour: Behaviour) -> bool:
         if self._n_jobs != 1 and not self._is_probed:
@@ -164,24 +185,24 @@ def _count(
 ) -> _Counted:
     tally, reader = Tally.empty(abstraction), abstraction.cells.reader
 
-    def add(blocks: Iterator[Visits]) -> None:
+    def add(blocks: Iterable[Visits]) -> None:
         for visits in blocks:
             with Clock().catching_interrupts():
                 tally.add(abstraction, visits)
 
     try:
-        add(walk(simulator, reader, behaviour, chunk))
+        add(walked := walk(simulator, reader, behaviour, chunk))
         add(further_starts(simulator, reader, chunk, int(tally.counts.sum()) - tally.nr_steps))
     except (Exception, KeyboardInterrupt) as error:
-        return _Counted(tally, error)
-    return _Counted(tally, None)
+        return _Counted(tally, error, 0)
+    return _Counted(tally, None, walked.longest)
 
 
 def _count_remotely(job: bytes, chunk: Chunk) -> _Counted:
     remake, abstraction, behaviour = pickle.loads(job)
     with closing(Simulator(remake)) as simulator:
-        tally, error = _count(simulator, abstraction, behaviour, chunk)
-    return _Counted(tally, error and _portable(error))
+        counted = _count(simulator, abstraction, behaviour, chunk)
+    return counted._replace(error=counted.error and _portable(counted.error))
 
 
 def _portable(error: BaseException) -> Any:

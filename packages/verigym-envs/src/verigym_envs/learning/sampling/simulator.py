@@ -28,6 +28,7 @@ Batching: TypeAlias = Literal["never", "allowed", "preferred"]
 _UNLIMITED_EPISODE = 1000
 _MOST_NATIVE_COPIES = 2048
 _MOST_LOOPED_COPIES = 64
+_SPARE_VECTORS = 1
 _STANDARD_WRAPPERS = (TimeLimit, OrderEnforcing, PassiveEnvChecker)
 _KEEPING_REWARDS = (
     *_STANDARD_WRAPPERS,
@@ -91,12 +92,21 @@ class Simulator:
             return _MOST_NATIVE_COPIES
         return _MOST_LOOPED_COPIES if batching == "preferred" and self._is_ours else 0
 
+    @property
+    def jumps_together(self) -> bool:
+        """Whether the vector form has the `set_state` of the environment, for arrays of states."""
+        is_array = self.observation_space.shape is not None
+        if isinstance(self.env, VectorEnv) or self._native is None or not is_array:
+            return False
+        own = getattr(self.env.get_wrapper_attr("set_state"), "__func__", None)
+        return own is DynamicsEnv.set_state
+
     def running(self, copies: int) -> Env | Vector:
         """About that many copies as a vector environment; for 0, the environment itself."""
         if isinstance(self.env, VectorEnv) or copies == 0:
             return self.env
         if copies not in self._vectors:
-            self._close_vectors()
+            self._close_vectors(but=_SPARE_VECTORS if self._native else 0)
             if self._native is not None:
                 self._vectors[copies] = self._native(copies)
             else:
@@ -104,6 +114,7 @@ class Simulator:
                 if len({id(env.unwrapped) for env in envs}) < copies:
                     return self.env
                 self._vectors[copies] = SyncVectorEnv([envs.pop] * copies)
+        self._vectors[copies] = self._vectors.pop(copies)  # The one used last is closed last.
         return self._vectors[copies]
 
     def example(self) -> Any:
@@ -123,9 +134,9 @@ class Simulator:
         if self._is_ours:
             self.env.close()
 
-    def _close_vectors(self) -> None:
-        while self._vectors:
-            self._vectors.popitem()[1].close()
+    def _close_vectors(self, but: int = 0) -> None:
+        while len(self._vectors) > but:
+            self._vectors.pop(next(iter(self._vectors))).close()
 
 
 def without_routine_wrappers(env: Env) -> Env:

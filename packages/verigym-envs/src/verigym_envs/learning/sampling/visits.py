@@ -7,6 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from verigym_core.arrays import BoolArray, FloatArray
+from verigym_core.bindings.observations import ObservationReader
 from verigym_core.errors import ArgumentError
 
 START = -1
@@ -17,6 +18,9 @@ GIVEN = -2
 
 AGAIN = -3
 """An observation that is counted already, and only stands here because a step leaves it."""
+
+_MOST_BLOCK_ROWS = 1 << 15
+_MOST_BLOCK_NUMBERS = 1 << 20
 
 
 class Visits(NamedTuple):
@@ -70,6 +74,11 @@ class Visits(NamedTuple):
     def first(self, size: int) -> "Visits":
         """The first `size` observations."""
         return Visits._make(None if column is None else column[:size] for column in self)
+
+
+def block_rows(reader: ObservationReader) -> int:
+    """How many rows a block should have, so that it takes little memory."""
+    return min(_MOST_BLOCK_ROWS, _MOST_BLOCK_NUMBERS // reader.width + 4)
 
 
 def reward_of(paid: Any) -> float:

@@ -4,12 +4,12 @@ If anything raises, the steps taken so far are handed on before the exception is
 """
 
 import math
+from abc import ABC, abstractmethod
 from collections.abc import Iterator
 from typing import Any, NamedTuple
 
 import numpy as np
 from gymnasium.vector import VectorEnv
-from numpy.random import Generator
 
 from verigym_core.arrays import BoolArray
 from verigym_core.bindings.actions import MASK
@@ -24,11 +24,9 @@ from verigym_envs.learning.sampling.simulator import (
     Vector,
     without_routine_wrappers,
 )
-from verigym_envs.learning.sampling.visits import AGAIN, START, Visits, reward_of
+from verigym_envs.learning.sampling.visits import AGAIN, START, Visits, block_rows, reward_of
 
-_MOST_BLOCK_ROWS = 1 << 15
-_MOST_BLOCK_NUMBERS = 1 << 20
-_STEPS_AFTER_JUMP = 4
+STEPS_AFTER_JUMP = 4
 _START_FACTOR = 4
 
 
@@ -40,23 +38,41 @@ class Chunk(NamedTuple):
         steps: How many steps to take.
         copies: How many copies should step together; 0 for the environment alone.
         max_steps: The time limit of a lone environment.
+        jumping: Whether episodes are a few steps each, from the states of the behaviour's jumps.
     """
 
     seed: tuple[int, ...]
     steps: int
     copies: int
     max_steps: int
+    jumping: bool = False
+
+
+class Walk(ABC):
+    """Iterating resets the environment and takes the steps of one chunk.
+
+    Attributes:
+        longest: The most steps that one episode has taken.
+    """
+
+    def __init__(self, reader: ObservationReader, behaviour: Behaviour, chunk: Chunk) -> None:
+        self.longest = 0
+        self._reader, self._behaviour, self._chunk = reader, behaviour, chunk
+        self._jumps = behaviour.jumps if chunk.jumping else None
+        self._rng = generator(*chunk.seed)
+
+    @abstractmethod
+    def __iter__(self) -> Iterator[Visits]: ...
 
 
 def walk(
     simulator: Simulator, reader: ObservationReader, behaviour: Behaviour, chunk: Chunk
-) -> Iterator[Visits]:
-    """Reset the environment and take the steps of one chunk."""
-    rng = generator(*chunk.seed)
+) -> Walk:
+    """The walk of one chunk."""
     env = simulator.running(chunk.copies)
     if isinstance(env, VectorEnv):
-        return _walk_together(env, reader, behaviour, chunk.steps, rng)
-    return iter(_LoneWalk(without_routine_wrappers(env), reader, behaviour, chunk, rng))
+        return _JointWalk(env, reader, behaviour, chunk)
+    return _LoneWalk(without_routine_wrappers(env), reader, behaviour, chunk)
 
 
 def further_starts(
@@ -73,10 +89,6 @@ def further_starts(
         yield Visits.without_steps(np.array(rows), START)
 
 
-def _block_rows(reader: ObservationReader) -> int:
-    return min(_MOST_BLOCK_ROWS, _MOST_BLOCK_NUMBERS // reader.width + 4)
-
-
 def _nr_masked(behaviour: Behaviour, info: Info) -> int:
     return 0 if behaviour.actions.mask_in(info) is None else behaviour.actions.size
 
@@ -87,20 +99,14 @@ def _masks_of(behaviour: Behaviour, infos: Info, nr_copies: int) -> BoolArray:
     return np.ones(shape, bool) if masks is None else masks.astype(bool)
 
 
-class _LoneWalk:
+class _LoneWalk(Walk):
     def __init__(
-        self,
-        env: Env,
-        reader: ObservationReader,
-        behaviour: Behaviour,
-        chunk: Chunk,
-        rng: Generator,
+        self, env: Env, reader: ObservationReader, behaviour: Behaviour, chunk: Chunk
     ) -> None:
-        self._env, self._reader, self._behaviour = env, reader, behaviour
-        self._chunk, self._rng = chunk, rng
+        super().__init__(reader, behaviour, chunk)
+        self._env = env
         self._steps_left = chunk.steps
-        self._episode_left = chunk.max_steps
-        self._jump_credit = 0
+        self._episode_left = STEPS_AFTER_JUMP if chunk.jumping else chunk.max_steps
         self._size = 0
 
     def __iter__(self) -> Iterator[Visits]:
@@ -110,7 +116,7 @@ class _LoneWalk:
         self._choose = self._behaviour.chooser(self._rng, masked=nr_masked > 0)
         kind = START
         while self._steps_left:
-            capacity = min(_block_rows(self._reader), 3 * self._steps_left + 1)
+            capacity = min(block_rows(self._reader), 3 * self._steps_left + 1)
             rows = np.empty((capacity, self._reader.width))
             self._block = Visits.without_steps(rows, kind, nr_masked)
             self._block.previous[:] = np.arange(-1, capacity - 1)
@@ -154,7 +160,7 @@ class _LoneWalk:
         self._observation, self._info = observation, info
         self._steps_left -= size - first
         self._episode_left -= size - first
-        self._jump_credit += size - first
+        self.longest = max(self.longest, self._chunk.max_steps - self._episode_left)
         return bool(self._steps_left and (terminated or truncated or not self._episode_left))
 
     def _restart(self) -> None:
@@ -162,11 +168,9 @@ class _LoneWalk:
         self._observation, self._info = self._env.reset()
         self._episode_left = self._chunk.max_steps
         self._note(START)
-        # Steps after a jump earn back half of its price, so half of all steps follow jumps.
-        if (jumps := self._behaviour.jumps) is not None and self._jump_credit > 0:
-            self._jump_credit -= 2 * _STEPS_AFTER_JUMP
-            self._episode_left = _STEPS_AFTER_JUMP
-            self._observation = jumps.draw(self._rng)
+        if self._jumps is not None:
+            self._episode_left = STEPS_AFTER_JUMP
+            self._observation = self._jumps.draw(self._rng)
             self._info = jump(self._env, self._observation, masked=self._block.masks is not None)
             self._note(AGAIN)
 
@@ -186,40 +190,62 @@ def jump(env: Env, observation: Any, *, masked: bool) -> dict[str, Any]:
     return {MASK: env.get_wrapper_attr("action_masks")()} if masked else {}
 
 
-def _walk_together(
-    env: Vector, reader: ObservationReader, behaviour: Behaviour, steps: int, rng: Generator
-) -> Iterator[Visits]:
-    behaviour.reset()
-    copies = Lockstep(env, reader, env_seed(rng))
-    nr_masked = _nr_masked(behaviour, copies.infos)
-    pieces = [Visits.without_steps(copies.first_rows, START, nr_masked)]
-    everyone = np.arange(env.num_envs)
-    current, size = everyone, env.num_envs
-    try:
-        while steps > 0:
-            masks = _masks_of(behaviour, copies.infos, env.num_envs) if nr_masked else None
-            numbers, actions = behaviour.choose(rng, copies.observations, copies.infos, masks)
-            rows, rewards, terminated, ended, idle, restarts = copies.step(actions)
-            previous = np.where(idle, START, current)
-            arrivals = Visits(rows, previous, numbers.astype(np.int64), rewards, terminated, masks)
-            if (taken := env.num_envs - int(np.count_nonzero(idle))) >= steps:
-                pieces.append(arrivals.first(int(np.flatnonzero(~idle)[steps - 1]) + 1))
-                break
-            pieces.append(arrivals)
-            current, size, steps = everyone + size, size + env.num_envs, steps - taken
-            if restarts is not None:
-                pieces.append(Visits.without_steps(restarts, START, nr_masked))
-                current[ended] = size + np.arange(len(restarts))
-                size += len(restarts)
-            behaviour.reset(idle if restarts is None else ended)
-            if size >= max(_block_rows(reader), 4 * env.num_envs):
-                block = Visits.of_pieces(pieces)
-                pieces = [Visits.without_steps(block.rows[current], AGAIN, nr_masked)]
-                current, size = everyone, env.num_envs
-                yield block
-    except GeneratorExit:
-        raise
-    except BaseException:
+class _JointWalk(Walk):
+    def __init__(
+        self, env: Vector, reader: ObservationReader, behaviour: Behaviour, chunk: Chunk
+    ) -> None:
+        super().__init__(reader, behaviour, chunk)
+        self._env = env
+
+    def __iter__(self) -> Iterator[Visits]:
+        steps, nr_copies = self._chunk.steps, self._env.num_envs
+        wave = steps if self._jumps is None else STEPS_AFTER_JUMP * nr_copies
+        for done in range(0, steps, max(wave, 1)):
+            self._behaviour.reset()
+            copies = Lockstep(self._env, self._reader, env_seed(self._rng))
+            if self._jumps is not None:
+                copies.jump(self._jumps.draw_batch(self._rng, nr_copies))
+            yield from self._run(copies, min(wave, steps - done))
+
+    def _run(self, copies: Lockstep, steps: int) -> Iterator[Visits]:
+        behaviour, nr_copies = self._behaviour, self._env.num_envs
+        nr_masked = _nr_masked(behaviour, copies.infos)
+        first = START if self._jumps is None else AGAIN
+        pieces = [Visits.without_steps(copies.first_rows, first, nr_masked)]
+        everyone = np.arange(nr_copies)
+        current, size = everyone, nr_copies
+        ages, oldest = np.zeros((2, nr_copies), np.int64)
+        try:
+            while steps > 0:
+                masks = _masks_of(behaviour, copies.infos, nr_copies) if nr_masked else None
+                numbers, actions = behaviour.choose(
+                    self._rng, copies.observations, copies.infos, masks
+                )
+                rows, rewards, terminated, ended, idle, restarts = copies.step(actions)
+                previous, numbers = np.where(idle, START, current), numbers.astype(np.int64)
+                arrivals = Visits(rows, previous, numbers, rewards, terminated, masks)
+                ages += 1
+                np.maximum(oldest, ages, out=oldest)
+                if (taken := nr_copies - int(np.count_nonzero(idle))) >= steps:
+                    pieces.append(arrivals.first(int(np.flatnonzero(~idle)[steps - 1]) + 1))
+                    break
+                pieces.append(arrivals)
+                current, size, steps = everyone + size, size + nr_copies, steps - taken
+                if restarts is not None:
+                    pieces.append(Visits.without_steps(restarts, START, nr_masked))
+                    current[ended] = size + np.arange(len(restarts))
+                    size += len(restarts)
+                behaviour.reset(fresh := idle if restarts is None else ended)
+                np.putmask(ages, fresh, 0)
+                if size >= max(block_rows(self._reader), 4 * nr_copies):
+                    block = Visits.of_pieces(pieces)
+                    pieces = [Visits.without_steps(block.rows[current], AGAIN, nr_masked)]
+                    current, size = everyone, nr_copies
+                    yield block
+        except GeneratorExit:
+            raise
+        except BaseException:
+            yield Visits.of_pieces(pieces)
+            raise
+        self.longest = int(oldest.max())
         yield Visits.of_pieces(pieces)
-        raise
-    yield Visits.of_pieces(pieces)

@@ -9,13 +9,14 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from verigym_core.arrays import rows_of, select_rows
+from verigym_core.arrays import FloatArray, IndexArray, rows_of, select_rows
 from verigym_envs.learning.counting.frame import Frame
 from verigym_envs.learning.counting.tally import NR_CONTEXTS
 from verigym_envs.learning.statistics.guarantee import Guarantee
 from verigym_envs.learning.statistics.sequences import frequency_bounds
 
 _MOST_PAIRS_TESTED = 1000
+_ENTRIES_AT_ONCE = 1 << 13
 
 
 @dataclass(frozen=True)
@@ -58,14 +59,10 @@ def find_memory(frame: Frame, guarantee: Guarantee) -> MarkovEvidence:
     rows = np.argsort(-outcomes.trials[:-1], kind="stable")[:_MOST_PAIRS_TESTED]
     if not len(rows):
         return MarkovEvidence(0, 0)
-    starts, entries = select_rows(outcomes.starts, rows)
-    hits, entry_rows = outcomes.counts[entries], rows_of(starts)
-    trials = np.add.reduceat(hits, starts[:-1])[entry_rows]
-    surprises = guarantee.pair_surprises(frame)[rows][entry_rows] + math.log(NR_CONTEXTS)
-    bounds = frequency_bounds(
-        hits.ravel(), trials.ravel(), surprises.repeat(NR_CONTEXTS), discovered=True
-    ).reshape(-1, NR_CONTEXTS, 2)
-    gaps = np.maximum.reduceat(bounds[..., 0].max(axis=1) - bounds[..., 1].min(axis=1), starts[:-1])
+    surprises = guarantee.pair_surprises(frame) + math.log(NR_CONTEXTS)
+    nr_entries = int(np.diff(outcomes.starts)[rows].sum())
+    blocks = np.array_split(rows, min(nr_entries // _ENTRIES_AT_ONCE + 1, len(rows)))
+    gaps = np.concatenate([_gaps(frame, block, surprises[block]) for block in blocks])
     if not (violated := gaps > 0).any():
         return MarkovEvidence(len(rows), 0)
     choice = int(np.argmax(frame.choice_rows == rows[gaps.argmax()]))
@@ -77,3 +74,15 @@ def find_memory(frame: Frame, guarantee: Guarantee) -> MarkovEvidence:
         state=int(frame.choice_states[choice]),
         action=int(frame.actions[choice]),
     )
+
+
+def _gaps(frame: Frame, rows: IndexArray, surprises: FloatArray) -> FloatArray:
+    """For each row, by how much two contexts' intervals for one outcome lie apart, at most."""
+    starts, entries = select_rows(frame.outcomes.starts, rows)
+    moves, entry_rows = frame.outcomes.moves[entries], rows_of(starts)
+    hits = frame.contexts[moves] * (moves >= 0)[:, np.newaxis]
+    trials = np.add.reduceat(hits, starts[:-1])[entry_rows]
+    bounds = frequency_bounds(
+        hits.ravel(), trials.ravel(), surprises[entry_rows].repeat(NR_CONTEXTS), discovered=True
+    ).reshape(-1, NR_CONTEXTS, 2)
+    return np.maximum.reduceat(bounds[..., 0].max(axis=1) - bounds[..., 1].min(axis=1), starts[:-1])
