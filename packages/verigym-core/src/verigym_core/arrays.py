@@ -1,5 +1,6 @@
 """Array types, and operations on rows that lie end to end in one flat array (CSR form)."""
 
+from collections.abc import Sequence
 from typing import Any, TypeAlias, TypeVar
 
 import numpy as np
@@ -56,6 +57,13 @@ def select_rows(starts: IndexArray, rows: IndexArray) -> tuple[IndexArray, Index
     entries = np.repeat(first - new_starts[:-1], lengths)
     entries += np.arange(len(entries), dtype=entries.dtype)
     return new_starts, entries
+
+
+def renumbered(numbers: IndexArray, table: Sequence[int]) -> IndexArray:
+    """A new array with the entry of `table` at each of `numbers`."""
+    if list(table) == list(range(len(table))):
+        return numbers.astype(np.int32)
+    return np.array(table, np.int32)[numbers]
 
 
 def as_intervals(values: FloatArray) -> FloatArray:

@@ -1,7 +1,8 @@
 import numpy as np
 import pytest
+from format_models import random_model
 
-from verigym_core import Model, VeriGymWarning, load, save
+from verigym_core import Initial, Model, VeriGymWarning, load, save
 from verigym_core.bindings.actions import ActionMap
 from verigym_core.bindings.binding import Binding
 from verigym_core.bindings.states import IndexMap
@@ -55,3 +56,15 @@ def test_a_lost_binding_is_announced(tmp_path, name):
             Model.from_arrays(COIN, binding=Binding(IndexMap(2), ActionMap(np.ones(1)))),
             tmp_path / name,
         )
+
+
+@pytest.mark.filterwarnings("ignore:PRISM cannot tell")
+@pytest.mark.parametrize("name", ["m.drn", "m.prism", "m.umb"])
+def test_a_model_that_is_written_in_pieces_is_written_whole(tmp_path, monkeypatch, name):
+    model = random_model(3, "mdp")
+    model = model.replace(initial=Initial(np.array([0])))
+    save(model, tmp_path / name)
+    monkeypatch.setattr("verigym_core.formats.text._ROWS_PER_PIECE", 3)
+    monkeypatch.setattr("verigym_core.formats.umb.archive._ITEMS_PER_WRITE", 3)
+    save(model, tmp_path / f"pieces-{name}")
+    assert (tmp_path / f"pieces-{name}").read_bytes() == (tmp_path / name).read_bytes()

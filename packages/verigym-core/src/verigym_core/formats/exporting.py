@@ -2,56 +2,25 @@
 
 import warnings
 from collections.abc import Callable, Container, Iterable
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
-from verigym_core.arrays import BoolArray, FloatArray, IndexArray, rows_of
+from verigym_core.arrays import BoolArray, IndexArray, renumbered
 from verigym_core.bindings.states import IndexMap, ValuationMap
 from verigym_core.errors import UnsupportedError, VeriGymWarning
 from verigym_core.models.model import Model
+from verigym_core.models.ordering import Branches, sorted_branches
 from verigym_core.models.parts import NO_ACTION
 
 
-class Branches(NamedTuple):
-    """The branches of a model as Storm needs them: each successor once, in rising order.
-
-    Attributes:
-        places: Where each branch of the model went; `None` if all stayed where they were.
-        repeats: The branches of the model that were summed with others, if any were.
-    """
-
-    starts: IndexArray
-    successors: IndexArray
-    probabilities: FloatArray
-    places: IndexArray | None = None
-    repeats: IndexArray | None = None
-
-
-def sorted_branches(model: Model) -> Branches:
-    """Sort the successors of each choice, and sum the probabilities of those that repeat."""
-    starts, successors = model.branch_starts, model.successors
-    rising = successors[1:] > successors[:-1]
-    rising[starts[1:-1] - 1] = True
-    if rising.all():
-        return Branches(starts, successors, model.probabilities)
-    keys = rows_of(starts).astype(np.int64) * model.nr_states + successors
-    order = np.argsort(keys, kind="stable")
-    keys = keys[order]
-    is_first = np.concatenate([[True], keys[1:] != keys[:-1]])
-    ranks: IndexArray = np.cumsum(is_first, dtype=starts.dtype) - 1
-    places = np.empty_like(ranks)
-    places[order] = ranks
-    probabilities = np.take(model.probabilities, order, axis=0)
-    if is_first.all():
-        return Branches(starts, successors[order], probabilities, places)
-    first, later = np.flatnonzero(is_first), np.flatnonzero(~is_first)
-    sums, summed = np.take(probabilities, first, axis=0), ranks[later]
-    np.add.at(sums, summed, probabilities[later])
-    sums[summed] = np.minimum(sums[summed], 1)
-    repeats = order[np.union1d(later, later - 1)]
-    starts = np.append(ranks[starts[:-1]], len(first))
-    return Branches(starts, successors[order[first]], sums, places, repeats)
+def exported_branches(model: Model) -> Branches:
+    """The branches of a model as Storm needs them: each successor once, in rising order."""
+    branches = sorted_branches(model.branch_starts, model.successors, model.probabilities)
+    if branches.places is not None and branches.repeats is not None:
+        summed = branches.places[branches.repeats]  # Rounding may have taken them past 1.
+        branches.probabilities[summed] = np.minimum(branches.probabilities[summed], 1)
+    return branches
 
 
 def has_intervals(model: Model) -> bool:
@@ -61,19 +30,19 @@ def has_intervals(model: Model) -> bool:
 
 def named_choices(model: Model) -> tuple[list[str], IndexArray]:
     """The distinct names of a model's actions, and the position of each choice's name."""
-    if model.action_names:
-        numbers = model.actions % len(model.action_names)
-        names = list(model.action_names)
+    numbers, names = model.actions, list(model.action_names)
+    if names:
+        numbers = numbers % len(names) if model.nr_actions > len(names) else numbers
     elif model.nr_actions <= model.nr_choices:
-        numbers, names = np.maximum(model.actions, 0), list(map(str, range(model.nr_actions)))
+        names = list(map(str, range(model.nr_actions)))
     else:
-        used, numbers = np.unique(np.maximum(model.actions, 0), return_inverse=True)
+        used, numbers = np.unique(np.maximum(numbers, 0), return_inverse=True)
         names = list(map(str, used.tolist()))
-    if (idle := model.actions == NO_ACTION).any():
-        numbers[idle] = len(names)
+    if model.actions.min() == NO_ACTION:
+        numbers = np.where(model.actions == NO_ACTION, len(names), numbers)
         names.append("")
     places = {name: place for place, name in enumerate(dict.fromkeys(names))}
-    return list(places), np.array([places[name] for name in names], np.int32)[numbers]
+    return list(places), renumbered(numbers, [places[name] for name in names])
 
 
 def initial_mask(model: Model) -> BoolArray:
@@ -89,8 +58,9 @@ def exported_labels(model: Model) -> dict[str, BoolArray]:
     labels = dict(model.labels)
     if "init" in labels and np.array_equal(labels["init"], initial_mask(model)):
         del labels["init"]
-    if (idle := model.actions[model.choice_starts[:-1]] == NO_ACTION).any():
-        labels.setdefault("deadlock", idle)
+    may_idle = "deadlock" not in labels and model.actions.min() == NO_ACTION
+    if may_idle and (idle := model.actions[model.choice_starts[:-1]] == NO_ACTION).any():
+        labels["deadlock"] = idle
     if model.unknown_state is not None:
         mask = _mask_of(model, model.unknown_state)
         taken = [name for name, other in labels.items() if not np.array_equal(other, mask)]

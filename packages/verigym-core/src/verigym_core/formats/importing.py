@@ -6,13 +6,12 @@ from typing import Any
 
 import numpy as np
 
-from verigym_core.arrays import AnyArray, BoolArray, IndexArray, frozen, index_type, rows_of
+from verigym_core.arrays import AnyArray, BoolArray, IndexArray, frozen, index_type, renumbered
 from verigym_core.errors import FormatError, LimitError, ModelError, VeriGymError
 from verigym_core.models.model import Model
+from verigym_core.models.ordering import earlier_namesakes
 from verigym_core.models.parts import NO_ACTION
 from verigym_core.models.validation import row_starts
-
-_FEW_CHOICES = 32  # Up to here, comparing all pairs in a state is quicker than sorting.
 
 _PLAIN_TYPES: dict[str, tuple[type, ...]] = {
     "action_names": (list,),
@@ -99,7 +98,8 @@ def imported_model(
     idle = _deadlock_loops(parts)
     known = set(names)
     if "" in known:  # The empty name of a loop that some tool added was never declared.
-        is_empty = np.array([not name for name in names]).take(name_of_choice)
+        empty = [number for number, name in enumerate(names) if not name]
+        is_empty = np.isin(name_of_choice, empty, kind="sort")
         is_empty[idle] = False
         known -= set() if is_empty.any() else {""}
     ordered: tuple[str, ...] = ()
@@ -110,8 +110,10 @@ def imported_model(
         ordered = (*(declared or ()), *sorted(known.difference(declared or ())))
         actions = _looked_up({name: n for n, name in enumerate(ordered)}, names, name_of_choice)
         counts = earlier_namesakes(parts["choice_starts"], actions)
-        wide = index_type((int(counts.max()) + 1) * len(ordered))
-        actions = actions + np.multiply(counts, len(ordered), dtype=wide)
+        if most := int(counts.max()):
+            counts = counts.astype(index_type((most + 1) * len(ordered)), copy=False)
+            counts *= len(ordered)
+            actions = np.add(counts, actions, out=counts)
     actions[idle] = NO_ACTION
     if (given := parts["probabilities"]).ndim == 2 and given.max() > 1:
         # Storm adds up the intervals of updates with one successor, even past 1.
@@ -119,32 +121,12 @@ def imported_model(
     return Model(**parts, actions=frozen(actions), action_names=ordered)
 
 
-def earlier_namesakes(choice_starts: IndexArray, numbers: IndexArray) -> IndexArray:
-    """For each choice, how many before it in its state have the same number."""
-    counts = np.zeros(len(numbers), np.int32)
-    widest = int(np.diff(choice_starts).max())
-    if widest > _FEW_CHOICES:
-        keys = (rows_of(choice_starts).astype(np.int64) << 32) + numbers
-        order = np.argsort(keys, kind="stable")
-        run_starts = np.arange(len(keys))
-        run_starts[1:][np.diff(keys[order]) == 0] = 0
-        counts[order] = np.arange(len(keys)) - np.maximum.accumulate(run_starts)
-        return counts
-    follows = np.ones(len(numbers), bool)
-    follows[choice_starts[:-1]] = False
-    is_near = follows.copy()
-    for distance in range(1, widest):
-        counts[distance:] += is_near[distance:] & (numbers[distance:] == numbers[:-distance])
-        is_near[distance:] &= follows[:-distance]
-    return counts
-
-
 def _is_number(name: str) -> bool:
     return name.isascii() and name.isdigit() and len(name) < 10
 
 
 def _looked_up(numbers: Mapping[str, int], names: Sequence[str], places: IndexArray) -> IndexArray:
-    return np.array([numbers.get(name, 0) for name in names], np.int32).take(places)
+    return renumbered(places, [numbers.get(name, 0) for name in names])
 
 
 def _deadlock_loops(parts: Mapping[str, Any]) -> IndexArray:

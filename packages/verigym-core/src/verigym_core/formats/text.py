@@ -4,7 +4,8 @@ A piece is a row of fields. Each field is a code: a number from 0 up stands for 
 and a negative one for a word that `Composer` was given.
 """
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
+from itertools import pairwise
 from typing import TypeAlias
 
 import numpy as np
@@ -20,6 +21,7 @@ Fields: TypeAlias = Sequence[str | IndexArray]
 """Columns of codes, and texts that are the same in every row."""
 
 _MOST_DIGITS = 10
+_ROWS_PER_PIECE = 1 << 14
 
 
 class Composer:
@@ -27,7 +29,8 @@ class Composer:
 
     Example:
         >>> composer = Composer()
-        >>> bytes(composer.rows(2, [np.arange(2), ": ", composer.values(np.array([0.1, -2])), ";"]))
+        >>> fields = [np.arange(2), ": ", composer.values(np.array([0.1, -2])), ";"]
+        >>> b"".join(composer.rows(2, fields))
         b'0: 0.1;1: -2;'
     """
 
@@ -68,7 +71,7 @@ class Composer:
         ends = self.values(values.ravel())
         return ["[", ends[0::2], ", ", ends[1::2], "]"]
 
-    def rows(self, count: int, fields: Fields) -> memoryview:
+    def rows(self, count: int, fields: Fields) -> Iterator[memoryview]:
         """The text of `count` rows."""
         return self.nested(np.zeros(count + 1, np.int64), np.zeros(1, np.int64), fields, [], [])
 
@@ -79,18 +82,26 @@ class Composer:
         of_states: Fields,
         of_choices: Fields,
         of_branches: Fields,
-    ) -> memoryview:
-        """The text of each state, followed by that of each of its choices and their branches."""
-        tables = (
-            self._table(len(choice_starts) - 1, of_states),
-            self._table(len(branch_starts) - 1, of_choices),
-            self._table(int(branch_starts[-1]), of_branches),
-        )
+    ) -> Iterator[memoryview]:
+        """The text of each state, followed by that of each of its choices and their branches.
+
+        It comes a few states at a time, so that it is never in memory as a whole.
+        """
+        levels = [self._coded(fields) for fields in (of_states, of_choices, of_branches)]
         pool = np.frombuffer(b"".join(self._pool), np.uint8)
         starts = starts_of(np.concatenate(self._lengths)).astype(np.int64)
-        text = np.empty(sum(_most_bytes(table, starts) for table in tables), np.uint8)
-        nesting = (choice_starts.astype(np.int64), branch_starts.astype(np.int64))
-        return text[: _compose(*nesting, *tables, pool, starts, text)].data
+        rows_before = branch_starts[choice_starts] + np.arange(len(choice_starts))
+        cuts = rows_before.searchsorted(np.arange(0, rows_before[-1], _ROWS_PER_PIECE))
+        for first, end in pairwise(np.unique(np.append(cuts, len(choice_starts) - 1)).tolist()):
+            choices = choice_starts[first : end + 1].astype(np.int64)
+            branches = branch_starts[choices[0] : choices[-1] + 1].astype(np.int64)
+            spans = ((first, end), (choices[0], choices[-1]), (branches[0], branches[-1]))
+            tables = [_table(fields, *span) for fields, span in zip(levels, spans, strict=True)]
+            text = np.empty(sum(_most_bytes(table, starts) for table in tables), np.uint8)
+            nesting = (choices - choices[0], branches - branches[0])
+            yield text[
+                : _compose(*nesting, tables[0], tables[1], tables[2], pool, starts, text)
+            ].data
 
     def _added(self, words: bytes, lengths: IndexArray) -> Codes:
         self._pool.append(words)
@@ -98,17 +109,21 @@ class Composer:
         self._nr_words += len(lengths)
         return ~np.arange(self._nr_words - len(lengths), self._nr_words, dtype=np.int32)
 
-    def _table(self, count: int, fields: Fields) -> Codes:
+    def _coded(self, fields: Fields) -> list[int | IndexArray]:
         joined: list[str | IndexArray] = []
         for field in fields:
             if isinstance(field, str) and joined and isinstance(joined[-1], str):
                 joined[-1] += field
             else:
                 joined.append(field)
-        table = np.empty((len(joined), count), np.int32)
-        for column, field in zip(table, joined, strict=True):
-            column[:] = self.words([field]) if isinstance(field, str) else field
-        return table
+        return [self.words([each]).item() if isinstance(each, str) else each for each in joined]
+
+
+def _table(fields: Sequence[int | IndexArray], first: int, end: int) -> Codes:
+    table = np.empty((len(fields), end - first), np.int32)
+    for column, field in zip(table, fields, strict=True):
+        column[:] = field if isinstance(field, int) else field[first:end]
+    return table
 
 
 @lean_kernel

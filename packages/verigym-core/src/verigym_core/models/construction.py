@@ -6,8 +6,18 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import ArrayLike
 
-from verigym_core.arrays import BoolArray, FloatArray, IndexArray, frozen, starts_of, upper_ends
+from verigym_core.arrays import (
+    BoolArray,
+    FloatArray,
+    IndexArray,
+    frozen,
+    index_type,
+    lower_ends,
+    starts_of,
+    upper_ends,
+)
 from verigym_core.errors import ModelError
+from verigym_core.models.ordering import sorted_branches
 from verigym_core.models.parts import NO_ACTION, Initial, Rewards
 from verigym_core.models.validation import real_numbers, whole_numbers
 
@@ -71,9 +81,18 @@ def assemble(
     parts: Mapping[str, Any],
 ) -> dict[str, Any]:
     """The attributes of the model with these transitions."""
-    states, actions, successors, probabilities, nr_states, nr_actions = _sorted(_with_loops(table))
-    first = np.flatnonzero(_changes(states) | _changes(actions))
-    choice_states, choice_actions = states[first], actions[first]
+    states, actions, successors, probabilities, nr_states, nr_actions = _grouped(_with_loops(table))
+    is_first = np.append(True, (states[1:] != states[:-1]) | (actions[1:] != actions[:-1]))
+    choice_states, choice_actions = states[is_first], frozen(actions[is_first])
+    branch_starts: IndexArray = np.flatnonzero(np.append(is_first, True)).astype(
+        index_type(len(states))
+    )
+    del states, actions
+    # A sum could hide a negative entry or a reversed interval, which validation must see.
+    low, high = lower_ends(probabilities), upper_ends(probabilities)
+    if low.min() >= 0 and high.max() <= 1 and (low <= high).all():
+        branches = sorted_branches(branch_starts, successors, probabilities)
+        branch_starts, successors, probabilities = branches[:3]
     if not isinstance(rewards, Mapping):
         rewards = {} if rewards is None else {"": rewards}
     names = tuple(parts.get("action_names", map(str, range(nr_actions))))
@@ -82,7 +101,7 @@ def assemble(
     return {
         **parts,
         "choice_starts": starts_of(np.bincount(choice_states, minlength=nr_states)),
-        "branch_starts": np.append(first, len(states)),
+        "branch_starts": frozen(branch_starts),
         "successors": frozen(successors),
         "probabilities": frozen(probabilities),
         "actions": choice_actions,
@@ -96,34 +115,30 @@ def assemble(
     }
 
 
-def _changes(column: IndexArray) -> BoolArray:
-    return np.concatenate([[True], column[1:] != column[:-1]])
-
-
 def _with_loops(table: TransitionTable) -> TransitionTable:
-    stuck = np.flatnonzero(np.bincount(table.states, minlength=table.nr_states) == 0)
+    is_stuck = np.ones(table.nr_states, bool)
+    is_stuck[table.states] = False
+    if not len(stuck := np.flatnonzero(is_stuck).astype(index_type(table.nr_states))):
+        return table
     certain = np.ones((len(stuck), *table.probabilities.shape[1:]))
     return table._replace(
         states=np.concatenate([table.states, stuck]),
-        actions=np.concatenate([table.actions, np.full(len(stuck), NO_ACTION)]),
+        actions=np.concatenate([table.actions, np.full(len(stuck), NO_ACTION, np.int32)]),
         successors=np.concatenate([table.successors, stuck]),
-        probabilities=np.concatenate([table.probabilities, certain]),
+        probabilities=frozen(np.concatenate([table.probabilities, certain])),
     )
 
 
-def _sorted(table: TransitionTable) -> TransitionTable:
-    order = np.lexsort((table.successors, table.actions, table.states))
-    states, actions, successors = (column[order] for column in table[:3])
-    values = table.probabilities[order]
-    first = np.flatnonzero(_changes(states) | _changes(actions) | _changes(successors))
-    # A sum could hide a negative entry or a reversed interval, which validation must see.
-    ends = values.reshape(len(values), -1)
-    sound = (ends[:, 0] >= 0) & (ends[:, 0] <= ends[:, -1]) & (ends[:, -1] <= 1)
-    if len(first) < len(order) and sound.all():
-        states, actions, successors = states[first], actions[first], successors[first]
-        values = np.add.reduceat(values, first)
-        if values.ndim == 2:
-            values[:, 1] = np.maximum(values[:, 0], np.minimum(values[:, 1], 1))
+def _grouped(table: TransitionTable) -> TransitionTable:
+    """The transitions by state, and then by action."""
+    keys = np.multiply(table.states, table.nr_actions + 1, dtype=np.int64)
+    keys += table.actions
+    if (keys[1:] >= keys[:-1]).all():
+        return table
+    order = np.argsort(keys, kind="stable")
+    del keys
+    states, actions, successors = (frozen(column.take(order)) for column in table[:3])
+    values = frozen(table.probabilities.take(order, axis=0))
     return TransitionTable(states, actions, successors, values, *table[4:])
 
 

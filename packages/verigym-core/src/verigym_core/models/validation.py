@@ -23,6 +23,7 @@ from verigym_core.arrays import (
     upper_ends,
 )
 from verigym_core.errors import ModelError
+from verigym_core.models.ordering import earlier_namesakes, rises_in_rows
 from verigym_core.models.parts import NO_ACTION, Estimate, Initial, Rewards
 
 if TYPE_CHECKING:
@@ -95,7 +96,8 @@ def whole_numbers(name: str, values: ArrayLike, lowest: int, highest: int) -> In
     array = np.asarray(values)
     if array.ndim != 1 or (array.size and array.dtype.kind not in "iu"):
         raise ModelError(f"{name} must be a row of integers, got {array.dtype} {array.shape}")
-    if array.size and (array.min() < lowest or array.max() > highest):
+    may_be_low = lowest > 0 or array.dtype.kind == "i"
+    if array.size and (array.max() > highest or (may_be_low and array.min() < lowest)):
         place = int(np.argmax((array < lowest) | (array > highest)))
         raise ModelError(f"{name}[{place}] is {array[place]}; it must be {lowest} to {highest}")
     return immutable(array, index_type(highest))
@@ -163,16 +165,10 @@ def _actions(model: Model) -> dict[str, Any]:
     actions = whole_numbers("actions", given, NO_ACTION, _LARGEST_INDEX)
     _sized("actions", actions, model.nr_choices)
     for first, edges, block in _blocks(starts, actions):
-        rising = block[1:] > block[:-1]
-        rising[edges[1:-1] - 1] = True
-        if rising.all():
-            continue
-        pairs = (rows_of(edges).astype(np.int64) << 32) + block + 1
-        pairs.sort(kind="stable")
-        if (repeated := pairs[1:] == pairs[:-1]).any():
-            row, action = divmod(int(pairs[np.argmax(repeated)]), 1 << 32)
-            state = model.describe_state(first + row)
-            raise ModelError(f"state {state} has action {action - 1} twice")
+        if not rises_in_rows(edges, block) and (repeats := earlier_namesakes(edges, block)).any():
+            choice = int(np.argmax(repeats > 0))
+            state = model.describe_state(first + row_containing(edges, choice))
+            raise ModelError(f"state {state} has action {block[choice]} twice")
     return {"actions": actions, "action_names": tuple(map(str, model.action_names))}
 
 

@@ -14,12 +14,13 @@ import numpy as np
 from verigym_core.arrays import AnyArray, BoolArray, FloatArray, IndexArray, rows_of, select_rows
 from verigym_core.errors import UnsupportedError
 from verigym_core.formats import exporting
-from verigym_core.formats.importing import earlier_namesakes, narrowed
+from verigym_core.formats.importing import narrowed
 from verigym_core.formats.text import Composer, Fields
 from verigym_core.logic.printing import to_text
 from verigym_core.logic.syntax import Constant
 from verigym_core.logic.trees import definitions_needed, keys_in
 from verigym_core.models.model import Model
+from verigym_core.models.ordering import earlier_namesakes
 from verigym_core.models.parts import NO_ACTION
 from verigym_core.storage import write_atomically
 
@@ -254,28 +255,31 @@ class _Program:
             yield f"  {name} : {kind}{start};\n"
 
     def _commands(self) -> _Text:
-        branches = exporting.sorted_branches(self.model)
+        starts, successors, probabilities = exporting.exported_branches(self.model)[:3]
         choices = np.flatnonzero(self.has_command)
-        starts, entries = select_rows(branches.starts, choices)
-        successors = branches.successors[entries]
-        is_last = np.zeros(len(entries), bool)
+        if len(choices) < self.model.nr_choices:
+            starts, entries = select_rows(starts, choices)
+            successors, probabilities = successors[entries], probabilities[entries]
+        is_last = np.zeros(len(successors), bool)
         is_last[starts[1:] - 1] = True
         composer = Composer()
         sources = np.repeat(self.state_of_choice[choices], np.diff(starts))
         updates: list[str | IndexArray] = [f":({self.number}'=", successors, ")"]
+        unchanged = composer.words([""])
         for name, column in self.variables.items():
             if name != self.number:
                 values, places = np.unique(column, return_inverse=True)
-                codes = composer.words(["", *(f"&({name}'={_literal(v)})" for v in values)])
-                changes = column[successors] != column[sources]
-                updates.append(codes[(places[successors] + 1) * changes])
-        yield composer.nested(
-            np.array([0, len(choices)]),
+                codes = composer.words(f"&({name}'={_literal(v)})" for v in values)[places]
+                reached = codes[successors]
+                updates.append(np.where(reached == codes[sources], unchanged, reached))
+        yield "\n"
+        yield from composer.nested(
+            np.arange(len(choices) + 1),
             starts,
-            ["\n"],
+            [],
             [*self._guards(composer, choices), " -> "],
             [
-                *composer.numbers(branches.probabilities[entries]),
+                *composer.numbers(probabilities),
                 *updates,
                 composer.either(is_last, ";\n", " + "),
             ],
@@ -327,10 +331,10 @@ class _Program:
         ]
         if of_states is not None:
             paid = composer.values(of_states[states])
-            yield composer.rows(len(states), [f"  {self.number}=", states, " : ", paid, ";\n"])
+            yield from composer.rows(len(states), [f"  {self.number}=", states, " : ", paid, ";\n"])
         if of_choices is not None:
             paid = composer.values(of_choices[choices])
-            yield composer.rows(
+            yield from composer.rows(
                 len(choices), [*self._guards(composer, choices), " : ", paid, ";\n"]
             )
         yield "endrewards\n" if len(states) or len(choices) else "  true : 0;\nendrewards\n"
@@ -343,5 +347,5 @@ def _any_of(composer: Composer, count: int, tests: Fields) -> _Text:
     joints = composer.words([" | ", ")\n  | (", "("])
     kinds = (np.arange(count) % _ALTERNATIVES_IN_BRACKETS == 0).astype(np.int64)
     kinds[0] = 2
-    yield composer.rows(count, [joints[kinds], *tests])
+    yield from composer.rows(count, [joints[kinds], *tests])
     yield ")"

@@ -1,7 +1,10 @@
 import gzip
 import io
 import json
+import subprocess
+import sys
 import tarfile
+import zlib
 
 import numpy as np
 import pytest
@@ -175,3 +178,29 @@ def test_a_huge_count_of_names_is_refused(tmp_path, count):
     members = {"actions/choices/values.bin": bytes(8), "actions/choices/string-mapping.bin": b""}
     with pytest.raises(LimitError):
         load(coin(tmp_path, system={count: 10**9}, members=members))
+
+
+def test_a_damaged_gzip_stream_is_refused(tmp_path):
+    save(random_model(1, "mdp"), file := tmp_path / "m.umb.gz")
+    content, refused = file.read_bytes(), 0
+    places = [*range(10, len(content), 13), len(content) - 8, len(content) - 1]
+    flipped = [content[:n] + bytes([content[n] ^ 0x55]) + content[n + 1 :] for n in places]
+    for damaged in [*flipped, content[:-1], content[:-8]]:
+        try:
+            gzip.decompress(damaged)  # A changed distance may still copy the same bytes.
+        except (OSError, EOFError, zlib.error):
+            file.write_bytes(damaged)
+            with pytest.raises(FormatError, match="not an intact UMB file"):
+                load(file)
+            refused += 1
+    assert refused > 0.9 * len(places)
+
+
+def test_gzip_files_pass_between_machines_with_and_without_isal(tmp_path):
+    save(model := random_model(1, "mdp"), file := tmp_path / "m.umb.gz")
+    script = (
+        "import sys; sys.modules['isal'] = None; from verigym_core import load, save;"
+        "save(load(sys.argv[1]), sys.argv[2])"
+    )
+    subprocess.run([sys.executable, "-c", script, file, tmp_path / "again.umb.gz"], check=True)
+    assert_identical(load(tmp_path / "again.umb.gz"), model)

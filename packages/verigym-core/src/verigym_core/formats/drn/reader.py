@@ -53,7 +53,7 @@ class _Body:
         parts = {
             **importing.checked_starts(found.choice_starts, found.branch_starts, len(ends)),
             "successors": found.successors,
-            "probabilities": frozen(numbers.take(ends)),
+            "probabilities": frozen(numbers[ends]),
             "initial": Initial(np.flatnonzero(labels.pop("init"))),
             "labels": labels,
             "rewards": self._rewards(numbers),

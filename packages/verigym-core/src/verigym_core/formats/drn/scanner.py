@@ -33,6 +33,7 @@ _OPEN, _CLOSE, _OPEN_BRACE, _CLOSE_BRACE = b"[]{}"
 _STATE_WORD, _ACTION_WORD = np.frombuffer(b"state", np.uint8), np.frombuffer(b"action", np.uint8)
 _NUMBER, _NAME, _QUOTED = range(3)
 _SLOTS = 1 << 14
+_BYTES_PER_PIECE = 1 << 18
 _TOO_LARGE = 1 << 31
 
 
@@ -66,9 +67,10 @@ def scan(content: bytes, start: int, nr_states: int) -> tuple[Scan, bool]:
     """Scan text that ends in a newline, and say whether any probability is an interval."""
     text = np.frombuffer(content, np.uint8)
     # Each entry has a line, a comma, a blank or a quote of its own, which bounds their numbers.
-    lines = np.count_nonzero(text == _NEWLINE) + 2
-    values = np.count_nonzero(text == _COMMA) + lines
-    labels = np.count_nonzero(text <= _QUOTE_MARK)
+    pieces = np.array_split(text, len(text) // _BYTES_PER_PIECE + 1)
+    lines = sum(np.count_nonzero(piece == _NEWLINE) for piece in pieces) + 2
+    values = sum(np.count_nonzero(piece == _COMMA) for piece in pieces) + lines
+    labels = sum(np.count_nonzero(piece <= _QUOTE_MARK) for piece in pieces)
     shapes = (lines, lines, lines, (lines, 2), lines, lines, lines, (values, 2), (labels, 2))
     arrays: list[AnyArray] = [np.empty(shape, np.int32) for shape in shapes]
     arrays.append(np.empty(len(text), np.uint8))

@@ -24,7 +24,7 @@ def write_drn(model: Model, path: Path) -> None:
     spelt = exporting.spellable_names(model.action_names, _as_word, "action", "DRN")
     labels = {"init": exporting.initial_mask(model), **exporting.exported_labels(model)}
     spelt_labels = exporting.spellable_names(labels, _as_label, "label", "DRN")
-    branches = exporting.sorted_branches(model)
+    branches = exporting.exported_branches(model)
     has_intervals = exporting.has_intervals(model)
     probabilities = branches.probabilities
     if has_intervals:
@@ -71,7 +71,7 @@ def write_drn(model: Model, path: Path) -> None:
     ]
     with write_atomically(path) as file:
         file.write("\n".join(header).encode())
-        file.write(body)
+        file.writelines(body)
 
 
 def _rewards(composer: Composer, parts: list[FloatArray | None]) -> Fields:

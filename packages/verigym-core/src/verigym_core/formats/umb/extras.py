@@ -10,27 +10,31 @@ from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
+from numpy.lib import format as npy
 from numpy.typing import ArrayLike
 
 from verigym_core.arrays import AnyArray, FloatArray, frozen, lower_ends
 from verigym_core.bindings.binding import Binding
 from verigym_core.bindings.states import Functions
 from verigym_core.errors import FormatError
-from verigym_core.formats.exporting import Branches, plain_attributes
+from verigym_core.formats.exporting import plain_attributes
 from verigym_core.formats.importing import stored_attributes
+from verigym_core.formats.umb.archive import Content, Members
 from verigym_core.formats.umb.valuations import can_pack
 from verigym_core.logic.syntax import Constant, Expression
 from verigym_core.models.model import Model
+from verigym_core.models.ordering import Branches
 from verigym_core.models.parts import Estimate, Initial, Rewards
 from verigym_core.storage import prefixed, section
 
 VERSION = 1
 DESCRIPTION = "verigym/model.json"
 
+_LONGEST_HEADER = 1 << 17
 _COLUMNS = ("valuations", "observation_valuations")
 
 
-def extra_members(model: Model, branches: Branches) -> dict[str, bytes]:
+def extra_members(model: Model, branches: Branches) -> dict[str, bytes | Content]:
     """The members that restore `model` from what the standard members say about it."""
     arrays = {name: array for name, array in _arrays(model, branches).items() if array is not None}
     description = {
@@ -51,13 +55,21 @@ def extra_members(model: Model, branches: Branches) -> dict[str, bytes]:
         },
         "arrays": list(arrays),
     }
-    members = {DESCRIPTION: json.dumps(description).encode()}
-    for place, (name, array) in enumerate(arrays.items()):
-        if np.asarray(array).dtype.hasobject:
+    members: dict[str, bytes | Content] = {DESCRIPTION: json.dumps(description).encode()}
+    for place, (name, given) in enumerate(arrays.items()):
+        if (array := np.asarray(given, order="C")).dtype.hasobject:
             raise FormatError(f'cannot store "{name}": it holds objects, not numbers or text')
-        np.save(buffer := io.BytesIO(), array, allow_pickle=False)
-        members[f"verigym/{place}.npy"] = buffer.getvalue()
+        members[f"verigym/{place}.npy"] = _as_npy(array)
     return members
+
+
+def _as_npy(array: AnyArray) -> bytes | Content:
+    buffer = io.BytesIO()
+    if array.dtype.kind not in "biuf":
+        np.save(buffer, array, allow_pickle=False)
+        return buffer.getvalue()
+    npy.write_array_header_1_0(buffer, npy.header_data_from_array_1_0(array))
+    return Content(array, head=buffer.getvalue())
 
 
 def _arrays(model: Model, branches: Branches) -> dict[str, Any]:
@@ -87,7 +99,7 @@ def _arrays(model: Model, branches: Branches) -> dict[str, Any]:
 
 def restored(
     parts: Mapping[str, Any],
-    members: Mapping[str, bytes],
+    members: Members,
     description: Mapping[str, Any],
     source: object,
     functions: Functions | None,
@@ -122,9 +134,14 @@ def restored(
     }
 
 
-def _array(content: bytes) -> AnyArray:
+def _array(content: AnyArray) -> AnyArray:
     try:
-        return frozen(np.lib.format.read_array(io.BytesIO(content), allow_pickle=False))
+        if npy.read_magic(head := io.BytesIO(content[:_LONGEST_HEADER].data)) == (1, 0):
+            shape, is_fortran, dtype = npy.read_array_header_1_0(head)
+            if dtype.kind in "biuf":  # Numbers need no copy.
+                items = content[head.tell() :].view(dtype)
+                return items.reshape(shape, order="F" if is_fortran else "C")
+        return frozen(npy.read_array(io.BytesIO(content.data), allow_pickle=False))
     except Exception as error:  # A bad header raises anything from TokenError to MemoryError.
         raise ValueError(f"an array is damaged ({error})") from error
 

@@ -2,6 +2,7 @@
 
 import json
 from collections.abc import Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from itertools import pairwise
 from pathlib import Path
 from typing import Any
@@ -13,7 +14,7 @@ from verigym_core.bindings.states import Functions
 from verigym_core.errors import LimitError, UnsupportedError
 from verigym_core.formats import importing
 from verigym_core.formats.umb import extras, valuations
-from verigym_core.formats.umb.archive import array_in, bitset_in, read_members
+from verigym_core.formats.umb.archive import Members, array_in, bitset_in, open_members
 from verigym_core.models.expectation import expected_rewards
 from verigym_core.models.model import Model
 from verigym_core.models.parts import NO_ACTION, Initial, Rewards
@@ -40,23 +41,23 @@ def read_umb_as(
     action_names: Sequence[str] | None = None,
 ) -> Model:
     """The model in a UMB file that was made from `source`, which messages name in its place."""
-    with importing.reading(source, "UMB"):
-        contents = _Contents(read_members(path), source)
+    with importing.reading(source, "UMB"), open_members(path) as members:
+        contents = _Contents(members, source)
         importing.check_state_limit(source, contents.counts["states"], max_states)
         try:
             parts = contents.parts()
         except UnsupportedError as error:
             raise UnsupportedError(f"cannot read {source}: {error}") from None
-        if extras.DESCRIPTION not in contents.members:
+        if extras.DESCRIPTION not in members:
             return contents.foreign_model(parts, action_names)
         description = contents.json(extras.DESCRIPTION)
-        return Model(**extras.restored(parts, contents.members, description, source, functions))
+        return Model(**extras.restored(parts, members, description, source, functions))
 
 
 class _Contents:
     """The members of a file, read as its index describes them."""
 
-    def __init__(self, members: Mapping[str, bytes], source: object) -> None:
+    def __init__(self, members: Members, source: object) -> None:
         self.members = members
         self.source = source
         self.index = self.json("index.json")
@@ -64,9 +65,9 @@ class _Contents:
         self.counts = {name: self._count(name) for name in ("states", "choices", "branches")}
 
     def json(self, name: str) -> Any:
-        if len(self.members[name]) > MOST_JSON_BYTES:
+        if len(content := self.members[name]) > MOST_JSON_BYTES:
             raise LimitError(f"{self.source}: {name} is over {MOST_JSON_BYTES:,} bytes")
-        return json.loads(self.members[name])
+        return json.loads(content.tobytes())
 
     def parts(self) -> dict[str, Any]:
         """The attributes of a model that the standard members hold, actions aside."""
@@ -74,34 +75,9 @@ class _Contents:
             raise UnsupportedError(f"it has UMB version {self.index['format-version']}, not 1")
         if self.system["time"] != "discrete":
             raise UnsupportedError("it has continuous time, and VeriGym only discrete steps")
-        # The sizes of these members vouch for the counts, before anything is made from a count.
-        successors = self._array("branch-to-target.bin", "<u8", "branches")
-        probabilities = self._numbers(
-            "branch-to-probability.bin", self.system["branch-probability-type"], "branches"
-        )
-        branch_starts = self._starts("choice-to-branches.bin", "choices", "branches")
-        choice_starts = self._starts("state-to-choices.bin", "states", "choices")
-        return {
-            **importing.checked_starts(choice_starts, branch_starts, len(successors)),
-            "successors": successors,
-            "probabilities": probabilities,
-            "initial": self._initial(),
-            "labels": {
-                name: frozen(
-                    bitset_in(self.members, f"{folder}/states/values.bin", self.counts["states"])
-                )
-                for name, (folder, entry) in self._annotations("aps").items()
-                if "states" in entry["applies-to"]
-            },
-            "rewards": {
-                name: Rewards(*(self._reward(*found, entity) for entity in ("states", "choices")))
-                for name, found in self._annotations("rewards").items()
-            },
-            "valuations": self._valuations("states"),
-            "observation_valuations": self._valuations("observations"),
-            **self._players(),
-            **self._observations(),
-        }
+        with ThreadPoolExecutor(1) as helper:
+            annotations = helper.submit(self._annotated_parts)
+            return self._structure() | annotations.result()
 
     def foreign_model(self, parts: dict[str, Any], declared: Sequence[str] | None) -> Model:
         """The model in a file without our extras."""
@@ -124,6 +100,41 @@ class _Contents:
             names = [name.partition(",")[0] for name in names]
         model = importing.imported_model({**parts, "rewards": rewards}, names, numbers, declared)
         return _without_idle_player(model)
+
+    def _structure(self) -> dict[str, Any]:
+        # The sizes of these members vouch for the counts, before anything is made from a count.
+        successors = self._array("branch-to-target.bin", "<u8", "branches")
+        successors = whole_numbers("successors", successors, 0, self.counts["states"] - 1)
+        probabilities = self._numbers(
+            "branch-to-probability.bin", self.system["branch-probability-type"], "branches"
+        )
+        branch_starts = self._starts("choice-to-branches.bin", "choices", "branches")
+        choice_starts = self._starts("state-to-choices.bin", "states", "choices")
+        return {
+            **importing.checked_starts(choice_starts, branch_starts, len(successors)),
+            "successors": successors,
+            "probabilities": probabilities,
+            "initial": self._initial(),
+            **self._players(),
+            **self._observations(),
+        }
+
+    def _annotated_parts(self) -> dict[str, Any]:
+        return {
+            "labels": {
+                name: frozen(
+                    bitset_in(self.members, f"{folder}/states/values.bin", self.counts["states"])
+                )
+                for name, (folder, entry) in self._annotations("aps").items()
+                if "states" in entry["applies-to"]
+            },
+            "rewards": {
+                name: Rewards(*(self._reward(*found, entity) for entity in ("states", "choices")))
+                for name, found in self._annotations("rewards").items()
+            },
+            "valuations": self._valuations("states"),
+            "observation_valuations": self._valuations("observations"),
+        }
 
     def _count(self, name: str) -> int:
         count = self.system.get(f"#{name}", 0)
@@ -177,7 +188,7 @@ class _Contents:
     def _valuations(self, entity: str) -> dict[str, AnyArray]:
         if (entry := self.index.get("valuations", {}).get(entity)) is None:
             return {}
-        content = self.members.get(f"valuations/{entity}/valuations.bin", b"")
+        content = self.members.get(f"valuations/{entity}/valuations.bin", np.zeros(0, np.uint8))
         return valuations.unpack(entry, content, self._count(entity))
 
     def _players(self) -> dict[str, Any]:

@@ -33,7 +33,7 @@ def pack(columns: Mapping[str, AnyArray]) -> tuple[dict[str, Any], AnyArray]:
     return {"unique": False, "classes": [{"variables": variables}]}, records
 
 
-def unpack(entry: Mapping[str, Any], content: bytes, count: int) -> dict[str, AnyArray]:
+def unpack(entry: Mapping[str, Any], content: AnyArray, count: int) -> dict[str, AnyArray]:
     """The value of each variable in each of `count` records."""
     if len(entry["classes"]) != 1:
         raise UnsupportedError("the valuations have several classes of variables")
@@ -65,15 +65,16 @@ def _size(variable: Mapping[str, Any]) -> int:
     return size
 
 
-def _bits(content: bytes, count: int, width: int, bit: int, size: int) -> AnyArray:
+def _bits(content: AnyArray, count: int, width: int, bit: int, size: int) -> AnyArray:
     """One field of each record, as the narrowest unsigned integers that hold it."""
     first, shift = divmod(bit, 8)
     length = (shift + size + 7) // 8
     if length in (1, 2, 4, 8):
         raw: AnyArray = np.ndarray(count, f"<u{length}", content, first, (width,)).copy()
-        raw >>= shift
+        if shift:
+            raw >>= shift
     else:
-        table = np.frombuffer(content, np.uint8).reshape(count, width)
+        table = content.reshape(count, width)
         raw = table[:, first].astype(np.uint64) >> shift
         for place in range(1, length):
             raw |= table[:, first + place].astype(np.uint64) << (8 * place - shift)

@@ -7,19 +7,19 @@ from typing import Any
 
 import numpy as np
 
-from verigym_core.arrays import AnyArray, FloatArray, as_intervals, starts_of
+from verigym_core.arrays import FloatArray, as_intervals, starts_of
 from verigym_core.formats import exporting
-from verigym_core.formats.exporting import Branches
 from verigym_core.formats.umb import valuations
-from verigym_core.formats.umb.archive import to_bitset, write_members
+from verigym_core.formats.umb.archive import Content, to_bitset, write_members
 from verigym_core.formats.umb.extras import extra_members
 from verigym_core.models.model import Model
+from verigym_core.models.ordering import Branches
 from verigym_core.models.parts import Rewards
 
 
 def write_umb(model: Model, path: Path, *, extras: bool = True) -> None:
     """Write the members that all tools read and, with `extras`, those that only VeriGym does."""
-    branches = exporting.sorted_branches(model)
+    branches = exporting.exported_branches(model)
     draft = _Draft(model, branches)
     index = {"index.json": json.dumps(draft.index, ensure_ascii=False).encode()}
     # The extras come first, so that no cut file is an intact one without them.
@@ -57,14 +57,14 @@ class _Draft:
             "file-data": {"tool": "VeriGym"},
             "transition-system": self.system,
         }
-        self.members: dict[str, bytes | AnyArray] = {
+        self.members: dict[str, bytes | Content] = {
             "state-is-initial.bin": to_bitset(exporting.initial_mask(model)),
-            "choice-to-branches.bin": branches.starts.astype("<u8"),
-            "branch-to-target.bin": branches.successors.astype("<u8"),
+            "choice-to-branches.bin": Content(branches.starts, "<u8"),
+            "branch-to-target.bin": Content(branches.successors, "<u8"),
             "branch-to-probability.bin": self._numbers(branches.probabilities),
         }
         if model.kind != "dtmc":
-            self.members["state-to-choices.bin"] = model.choice_starts.astype("<u8")
+            self.members["state-to-choices.bin"] = Content(model.choice_starts, "<u8")
         self._add_actions()
         self._add_players()
         self._add_observations()
@@ -72,9 +72,8 @@ class _Draft:
         self._add_rewards()
         self._add_valuations()
 
-    def _numbers(self, values: FloatArray) -> FloatArray:
-        widened = as_intervals(values) if self.has_intervals else values
-        return widened.astype("<f8", copy=False)
+    def _numbers(self, values: FloatArray) -> Content:
+        return Content(as_intervals(values) if self.has_intervals else values, "<f8")
 
     def _add_actions(self) -> None:
         names, name_of_choice = exporting.named_choices(self.model)
@@ -82,12 +81,11 @@ class _Draft:
             return
         # Storm cannot read a list of names that has no bytes.
         encoded = [name.encode() for name in (names if any(names) else ["", "unused"])]
+        lengths = np.array([len(name) for name in encoded])
         self.system["#choice-actions"] = len(encoded)
         self.members |= {
-            "actions/choices/values.bin": name_of_choice.astype("<u4"),
-            "actions/choices/string-mapping.bin": starts_of(
-                np.array([len(name) for name in encoded])
-            ).astype("<u8"),
+            "actions/choices/values.bin": Content(name_of_choice, "<u4"),
+            "actions/choices/string-mapping.bin": Content(starts_of(lengths), "<u8"),
             "actions/choices/strings.bin": b"".join(encoded),
         }
 
@@ -97,14 +95,14 @@ class _Draft:
             if len(names) == 1:  # One player would make it an MDP.
                 names.append(exporting.free_name("nobody", names))
             self.system |= {"#players": len(names), "player-names": names}
-            self.members["state-to-player.bin"] = self.model.owners.astype("<u4")
+            self.members["state-to-player.bin"] = Content(self.model.owners, "<u4")
 
     def _add_observations(self) -> None:
         if (observations := self.model.observations) is not None:
             lengths = map(len, self.model.observation_valuations.values())
             count = max(lengths, default=int(observations.max()) + 1)
             self.system |= {"#observations": count, "observations-apply-to": "states"}
-            self.members["observations/states/values.bin"] = observations.astype("<u8")
+            self.members["observations/states/values.bin"] = Content(observations, "<u8")
 
     def _add_labels(self) -> None:
         labels = exporting.exported_labels(self.model)
@@ -143,4 +141,4 @@ class _Draft:
             if packed:
                 entry, records = valuations.pack(packed)
                 self.index.setdefault("valuations", {})[entity] = entry
-                self.members[f"valuations/{entity}/valuations.bin"] = records
+                self.members[f"valuations/{entity}/valuations.bin"] = Content(records)
