@@ -53,12 +53,14 @@ def hide(source: Model | HasModel, *variables: str | Iterable[str]) -> Model:
     offers[numbers] = sets
     offers[numbers[acting]] = sets[acting]  # States without actions may share an observation.
     pairs = _numbered(count, [views, offers])
-    if len(np.unique(pairs[numbers[acting]])) > len(np.unique(views[numbers[acting]])):
+    finer, coarser = (np.count_nonzero(np.bincount(n[numbers[acting]])) for n in (pairs, views))
+    if finer > coarser:
         visible[_unused("available", columns)], views = offers, pairs
     while len(visible) in _other_widths(model, visible):
         visible[_unused("padding", {**columns, **visible})] = np.zeros(count, np.int64)
+    firsts = np.flatnonzero(np.diff(np.maximum.accumulate(views), prepend=-1))
     return model.replace(
-        observations=np.unique(views, return_index=True)[1][views[numbers]],
+        observations=firsts[views[numbers]],
         observation_valuations=visible,
         binding=model.binding if model.kind == "pomdp" else binding_of(model),
     )

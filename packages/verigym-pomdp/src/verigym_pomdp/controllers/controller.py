@@ -153,7 +153,8 @@ class Controller(PolicyClass):
         )
 
     def __repr__(self) -> str:
-        return f"<Controller: {self.nr_nodes:,} nodes, {len(self.machine.defaults):,} observations>"
+        count = len(np.unique(self.vocabulary.meanings))
+        return f"<Controller: {self.nr_nodes:,} nodes, {count:,} observations>"
 
     def _memory(self, size: int) -> IndexArray:
         if self._nodes is None:
