@@ -136,7 +136,7 @@ class World:
                 values.append(self.mean(state, action, onwards, others))
             return (others if is_theirs else max)(values)
 
-        return value(0, Guard.of(shield, np.arange(2), 1), turns, fresh=True)
+        return value(0, Guard(shield, np.arange(2), 1), turns, fresh=True)
 
 
 def _reach(chain, target):

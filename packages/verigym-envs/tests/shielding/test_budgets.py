@@ -8,7 +8,6 @@ from shield_oracles import AVOID, BAD, GOAL, KINDS, LIVE, World, ledge
 
 from verigym_core import Initial, Model, VeriGymError, VeriGymWarning
 from verigym_envs import ExplicitEnv, PreShieldWrapper, make_shield
-from verigym_envs.shielding.budgets import Accounts
 
 worlds = st.builds(World, st.integers(0, 10**6), st.sampled_from(KINDS))
 shares = st.sampled_from([0, 0.07, 0.31, 0.83])
@@ -66,16 +65,14 @@ def test_from_any_state_and_share_a_turn_keeps_the_mean_budget(world, share):
     def budget(state, kept):
         if state in world.theirs:
             return max(world.mean(state, a, lambda t: budget(t, kept)) for a in range(2))
-        accounts = Accounts.at(np.array([state]), 0, kept)
-        rule.allowed_with(arena, accounts)
-        return Fraction(accounts.budgets[0])
+        return Fraction(rule.opened(arena, np.array([state]), 0, kept).budgets[0])
 
     assert budget(BAD, share) == 1
     for state in set(LIVE) - world.theirs:
         for action in range(2):
-            accounts = Accounts.at(np.array([state]), 0, share)
-            if rule.allowed_with(arena, accounts)[0, action]:
-                rule.spend(arena, shield.model.actions, accounts, np.array([action]))
+            accounts = rule.opened(arena, np.array([state]), 0, share)
+            if accounts.masks[0, action]:
+                accounts.spend(np.array([state]), np.array([action]))
                 mean = world.mean(state, action, lambda t, k=accounts.shares[0]: budget(t, k))
                 assert mean <= accounts.budgets[0] + 1e-14
 

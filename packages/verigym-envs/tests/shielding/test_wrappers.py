@@ -202,12 +202,30 @@ def test_an_episode_that_autoreset_starts_beneath_the_shield_has_a_new_budget(li
     assert inside.interventions == outside.env.interventions > 0
 
 
+def test_a_step_of_the_users_own_is_refused_beneath_the_shield_unless_it_only_watches():
+    class Logging(gymnasium.Wrapper):
+        def step(self, action):
+            return self.env.step(action)
+
+    class Reckless(ExplicitEnv):
+        def step(self, action):
+            return super().step(1)
+
+    env = on_the_ledge()
+    shield = make_shield(env, AVOID, risk=0.05)
+    for beneath in (Logging(env), Reckless.from_model(env.to_model())):
+        with pytest.raises(VeriGymError, match=f"{type(beneath).__name__} .*keeps_dynamics = True"):
+            PreShieldWrapper(beneath, shield)
+    Logging.keeps_dynamics = True
+    assert "action_mask" in PreShieldWrapper(Logging(env), shield).reset(seed=0)[1]
+
+
 def test_a_wrapper_that_changes_actions_beneath_the_shield_is_refused():
     env = on_the_ledge()
     shield = make_shield(env, AVOID, risk=0.05)
     for wrapper, beneath, message in [
-        (PreShieldWrapper, TimeLimit(StickyAction(env, 0.5), 9), "StickyAction changes"),
-        (PreShieldWrapper, MaxAndSkipObservation(env), "MaxAndSkipObservation changes"),
+        (PreShieldWrapper, TimeLimit(StickyAction(env, 0.5), 9), "StickyAction may change"),
+        (PreShieldWrapper, MaxAndSkipObservation(env), "MaxAndSkipObservation may"),
         (PostShieldWrapper, PreShieldWrapper(env, shield), "make one shield"),
         (VectorPreShieldWrapper, SyncVectorEnv([lambda: StickyAction(env, 0.5)]), "StickyAction"),
         (VectorPreShieldWrapper, TransformAction(env.vectorize(2), np.flip), "TransformAction"),

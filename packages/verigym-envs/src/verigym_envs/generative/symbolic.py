@@ -46,7 +46,8 @@ class SymbolicGenerativeEnv(GenerativeEnv, DynamicsEnv):
     def to_model(self, max_states: int | None = None) -> Model:
         """Build the whole model, once. Its policies take this environment's observations."""
         if self._model is None:
-            from verigym_core.dynamics.explorer import MAX_STATES, explore
+            from verigym_core.dynamics.explorer import explore
+            from verigym_core.dynamics.limits import MAX_STATES
 
             model = explore(self.program, max_states=max_states or MAX_STATES)
             changes: dict[str, Any] = {"default_property": self.objective or model.default_property}

@@ -16,6 +16,7 @@ from verigym_core.environments.vectorization import AnyEnv
 from verigym_core.errors import ArgumentError, SimulationError
 from verigym_envs.generative.base import GenerativeEnv
 from verigym_envs.generative.copying import copier, snapshot
+from verigym_envs.gymnasium_envs import made_by_name
 
 
 class WrappedEnv(GenerativeEnv, gymnasium.Wrapper[Any, Any, Any, Any]):
@@ -84,11 +85,7 @@ class WrappedEnv(GenerativeEnv, gymnasium.Wrapper[Any, Any, Any, Any]):
 def made_from_id(env: AnyEnv | str, render_mode: str | None = None) -> AnyEnv:
     """`env` itself or, if it is an id, a new environment in `render_mode`."""
     if isinstance(env, str):
-        try:
-            options: dict[str, Any] = {"render_mode": render_mode} if render_mode else {}
-            return gymnasium.make(env, **options)
-        except (gymnasium.error.Error, ImportError) as error:
-            raise ArgumentError(f'cannot make the environment "{env}": {error}') from error
+        return made_by_name(env, **({"render_mode": render_mode} if render_mode else {}))
     if not isinstance(env, gymnasium.Env):
         raise ArgumentError(f"expected one gymnasium.Env or its id, got {type(env).__name__}")
     return env

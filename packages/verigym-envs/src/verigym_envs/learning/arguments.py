@@ -4,6 +4,7 @@ import math
 from numbers import Real
 from typing import Any
 
+from verigym_core.arguments import positive_integer
 from verigym_core.errors import ArgumentError
 
 Range = tuple[float, float]
@@ -11,9 +12,8 @@ Range = tuple[float, float]
 
 def whole(name: str, value: Any, least: int = 1) -> int:
     """`value` as an integer of at least `least`; `1e6` counts as one."""
-    if not (_is_finite(value) and value == int(value) and value >= least):
-        raise ArgumentError(f"{name} must be a whole number of at least {least}, got {value!r}")
-    return int(value)
+    is_whole = _is_finite(value) and value == int(value)
+    return positive_integer(name, int(value) if is_whole else value, least)
 
 
 def fraction(name: str, value: Any, *, or_one: bool = False) -> float:

@@ -10,9 +10,9 @@ from gymnasium import spaces
 from numpy.typing import NDArray
 
 from verigym_core.arrays import AnyArray, BoolArray, FloatArray
+from verigym_core.batches import batch_size, item_of, stack
 from verigym_core.bindings.observations import ObservationReader
 from verigym_core.errors import ArgumentError, list_alternatives
-from verigym_core.policies.base import batch_size, item_of, stack
 from verigym_envs.learning.abstraction.blueprint import Bins, Blueprint, Features, draw_blueprint
 from verigym_envs.learning.abstraction.labels import LabelsLike, read_labels
 from verigym_envs.learning.abstraction.mapper import AbstractionMapper

@@ -12,7 +12,7 @@ from verigym_core.errors import LimitError
 from verigym_core.models.model import Model
 from verigym_core.models.parts import Initial
 from verigym_envs.shielding.arena import Arena
-from verigym_envs.shielding.budgets import Accounts, BudgetRule
+from verigym_envs.shielding.budgets import BudgetRule
 
 _USUAL_TRANSITIONS, _MOST_TRANSITIONS = 2_000_000, 50_000_000
 _FEWEST_LEVELS, _MOST_LEVELS = 4, 256
@@ -46,11 +46,11 @@ def _product(rule: BudgetRule, arena: Arena, levels: FloatArray, turns: int | No
     copies = np.arange(nr_layers * len(levels)).reshape(nr_layers, -1, 1)
     targets = np.repeat(copies, model.nr_choices, axis=2)
     taken = np.tile(np.maximum(model.actions, 0).astype(np.int64), len(levels))
+    states = np.tile(owners.astype(np.int64), len(levels))
     for turn in range(len(rule.careful)):
-        accounts = Accounts.at(np.tile(owners, len(levels)), turn, levels.repeat(len(owners)))
-        masks = rule.allowed_with(arena, accounts)
-        allowed[turn].flat = masks[np.arange(len(taken)), taken]
-        rule.spend(arena, model.actions, accounts, taken)
+        accounts = rule.opened(arena, states, turn, levels.repeat(len(owners)))
+        allowed[turn].flat = accounts.masks[np.arange(len(taken)), taken]
+        accounts.spend(states, taken)
         reached = np.searchsorted(levels, accounts.shares * (1 + _ROUNDING), side="right") - 1
         onwards = (0 if turns is None else turn + 1) * len(levels) + reached
         targets[turn] = np.where(theirs, targets[turn], onwards.reshape(len(levels), -1))

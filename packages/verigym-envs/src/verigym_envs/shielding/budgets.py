@@ -27,21 +27,48 @@ from verigym_envs.shielding.budget_kernels import charge_accounts, next_share, o
 MOST_CHOICE_TURNS = 100_000_000
 
 
-class Accounts(NamedTuple):
-    """For each of several episodes: its state, the turns taken, its share and its budget."""
+class Accounts:
+    """The budgets of several episodes under one rule.
 
-    states: IndexArray
-    turns: IndexArray
-    shares: FloatArray
-    budgets: FloatArray
+    Args:
+        rule: The rule.
+        arena: Its arena.
+        actions: For each choice, its column in `masks`, or -1 if it has none.
+        nr_actions: How many columns there are.
+        turns: How many turns each episode has taken. The caller keeps it up to date.
 
-    @classmethod
-    def at(cls, states: IndexArray, turn: int, shares: FloatArray | float) -> Accounts:
-        """Accounts whose budgets are still to be set."""
-        count = len(states)
-        return cls(
-            states.astype(np.int64), np.full(count, turn), np.full(count, shares), np.zeros(count)
-        )
+    Attributes:
+        shares: The share of each episode.
+        budgets: What it may risk in the state in which it was last opened.
+        masks: The actions that are allowed there, as 0 and 1.
+        safest: In its last column, the least risky of them.
+    """
+
+    def __init__(
+        self,
+        rule: BudgetRule,
+        arena: Arena,
+        actions: IndexArray,
+        nr_actions: int,
+        turns: IndexArray,
+    ) -> None:
+        count = len(turns)
+        self.shares, self.budgets = np.full(count, rule.share), np.zeros(count)
+        self.masks = np.zeros((count, nr_actions), np.int8)
+        self.safest = np.zeros((count, 2), np.int64)
+        tables = arena.model.choice_starts, actions, arena.agent, rule.careful
+        own = turns, self.shares, self.budgets
+        self._opening = (*tables, rule.extremes, rule.share, *own, self.masks, self.safest)
+        self._charging = (*tables, rule.hostile, *own)
+
+    def open(self, states: IndexArray, fresh: BoolArray) -> None:
+        """Set the budgets and what they allow. The `fresh` episodes take the first share."""
+        self.masks.fill(0)
+        open_accounts(*self._opening, states, fresh)
+
+    def spend(self, states: IndexArray, taken: IndexArray) -> None:
+        """Set the shares to what is left after allowed actions."""
+        charge_accounts(*self._charging, states, taken)
 
 
 class BudgetRule(NamedTuple):
@@ -103,30 +130,15 @@ class BudgetRule(NamedTuple):
         first: FloatArray = self.careful[0]
         return first
 
-    def open(
-        self, arena: Arena, actions: IndexArray, accounts: Accounts, masks: BoolArray
-    ) -> IndexArray:
-        """Set the budgets of `accounts` and mark what they allow; return the safest actions.
-
-        `actions` has the column of `masks` for each choice, or -1 if it has none.
-        """
-        safest = np.empty(len(masks), np.int64)
-        tables = arena.model.choice_starts, actions, arena.agent, self.careful, self.extremes
-        open_accounts(*tables, *accounts, masks, safest)
-        return safest
-
-    def spend(
-        self, arena: Arena, actions: IndexArray, accounts: Accounts, taken: IndexArray
-    ) -> None:
-        """Set the shares of `accounts` to what is left after allowed actions."""
-        tables = arena.model.choice_starts, actions, arena.agent, self.careful, self.hostile
-        charge_accounts(*tables, *accounts, taken)
-
-    def allowed_with(self, arena: Arena, accounts: Accounts) -> BoolArray:
-        """The model's actions that each of `accounts` allows."""
-        masks = np.zeros((len(accounts.states), arena.model.nr_actions), bool)
-        self.open(arena, arena.model.actions, accounts, masks)
-        return masks
+    def opened(
+        self, arena: Arena, states: IndexArray, turn: int, shares: FloatArray | float
+    ) -> Accounts:
+        """The accounts of episodes in `states`, with masks over the model's own actions."""
+        model, count = arena.model, len(states)
+        accounts = Accounts(self, arena, model.actions, model.nr_actions, np.full(count, turn))
+        accounts.shares[:] = shares
+        accounts.open(states, np.zeros(count, bool))
+        return accounts
 
     def worst_risk(self, arena: Arena, turns: int | None) -> float:
         """A bound on the risk of an episode, over all agents that keep to this rule."""

@@ -1,29 +1,30 @@
 """A shield at work on a batch of running episodes. A single environment is a batch of one."""
 
 import warnings
-from abc import ABC, abstractmethod
 from typing import Any, Literal, TypeAlias, get_args
 
 import numpy as np
-from numpy.typing import ArrayLike
+from numpy.typing import ArrayLike, NDArray
 
 from verigym_core.arguments import one_of
 from verigym_core.arrays import BoolArray, FloatArray, IndexArray, frozen
-from verigym_core.compiled import lean_kernel
+from verigym_core.compiled import lean_kernel, unsigned
 from verigym_core.environments.interfaces import Info
 from verigym_core.environments.misuse import not_started, outside_action_space
 from verigym_core.errors import ArgumentError, VeriGymWarning
 from verigym_envs.shielding.budgets import Accounts, BudgetRule
 from verigym_envs.shielding.shield import Shield
-from verigym_envs.shielding.thresholds import ThresholdRule
 
 Correction: TypeAlias = Literal["safest", "random", "nearest"]
-_Verdicts: TypeAlias = tuple[BoolArray, IndexArray, IndexArray]
-"""A table of masks, the safest action for each of its rows, and the row of each episode."""
 
 
-class Guard(ABC):
+class Guard:
     """Call `enter` with the states that a reset or a step led to, and `screen` before each step.
+
+    Args:
+        shield: The shield.
+        numbers: For each action that a mask lists, the number in the shield's model, or -1.
+        count: How many episodes run together.
 
     Attributes:
         interventions: How many actions were replaced.
@@ -34,11 +35,12 @@ class Guard(ABC):
         self.interventions = 0
         self.budgets: FloatArray | None = None
         self._rng = np.random.default_rng()
-        self._shield = shield
+        self._agent = shield.arena.agent
         self._unknown = shield.model.unknown_state
         self._nr_actions = len(numbers)
         self._length = shield.config.episode_length
         self._turns = np.zeros(count, np.int64)
+        self._everyone = np.arange(count)
         self._states: IndexArray | None = None
         self._correction: Correction = "safest"
         self._distances = np.zeros((0, 0))
@@ -46,14 +48,18 @@ class Guard(ABC):
         # For each choice of the model, its place in a mask, or -1. So is that of `NO_ACTION`.
         places = np.full(shield.model.nr_actions + 1, -1, np.int32)
         places[numbers[numbers >= 0]] = np.flatnonzero(numbers >= 0)
-        self._places = frozen(places[shield.model.actions])
-
-    @staticmethod
-    def of(shield: Shield, numbers: IndexArray, count: int) -> "Guard":
-        """A guard for `count` episodes, whose masks list the model's actions `numbers`."""
-        if isinstance(shield.rule, BudgetRule):
-            return _BudgetGuard(shield, shield.rule, numbers, count)
-        return _ThresholdGuard(shield, shield.rule, numbers, count)
+        places = frozen(places[shield.model.actions])
+        # The verdicts have a row for each episode under a budget, and else one for each state.
+        self._accounts: Accounts | None = None
+        if isinstance(rule := shield.rule, BudgetRule):
+            self._accounts = Accounts(rule, shield.arena, places, len(numbers), self._turns)
+            self.budgets = self._accounts.budgets
+            self._table, self._safest = self._accounts.masks, self._accounts.safest
+        else:
+            self._table = (shield.allowed[:, numbers] & (numbers >= 0)).astype(np.int8, order="C")
+            # Where the model knows none of these actions, none of them makes a difference.
+            self._table[~self._table.any(axis=1)] = 1
+            self._safest = np.maximum(places[rule.safest, np.newaxis], 0).astype(np.int64)
 
     def correct_by(self, correction: Correction, distances: ArrayLike | None, table: Any) -> None:
         """Choose what replaces a forbidden action. `table` is that of the `ActionMap`."""
@@ -75,21 +81,25 @@ class Guard(ABC):
         self._states = states
         if self._length is not None:
             self._turns[fresh] = 0
-        self._verdicts = self._judge(states, fresh)
+        if self._accounts is None:
+            self._verdicts = self._table, self._safest, states
+        else:
+            self._accounts.open(states, fresh)
+            self._verdicts = self._table, self._safest, self._everyone
         if self._unknown is not None and "action_mask" in info:
             lost = (states == self._unknown) & info.get("_action_mask", True)
             self._keep_to_offer(lost, info["action_mask"])
 
-    def masks(self) -> BoolArray:
-        """The allowed actions of each episode, as a new array."""
+    def masks(self) -> NDArray[np.int8]:
+        """The allowed actions of each episode, as a new array of 0 and 1."""
         if self._states is None:
             raise not_started()
         table, _, rows = self._verdicts
-        return table.take(rows, axis=0)
+        return table.copy() if rows is self._everyone else table.take(rows, axis=0)
 
     def screen(self, actions: IndexArray, idle: BoolArray) -> BoolArray:
         """Replace the forbidden `actions` in place, and tell which. `idle` episodes take none."""
-        if self._states is None:
+        if (states := self._states) is None:
             raise not_started()
         table, safest, rows = self._verdicts
         replaced = np.empty(len(actions), bool)
@@ -106,11 +116,11 @@ class Guard(ABC):
                 self._rng.random(masks.shape) if is_random else self._distances[proposed[replaced]]
             )
             actions[replaced] = np.where(masks, costs, np.inf).argmin(axis=1)
-        self._commit(actions, idle)
+        if self._accounts is not None:
+            self._accounts.spend(states, actions)
+        if self._length and _count_turns(self._agent, states, idle, self._turns) > self._length:
+            self._warn_of_length()
         return replaced
-
-    @abstractmethod
-    def _judge(self, states: IndexArray, fresh: BoolArray) -> _Verdicts: ...
 
     def _keep_to_offer(self, lost: BoolArray, offered: Any) -> None:
         """A learned model does not know which actions there are where no sample went."""
@@ -119,14 +129,11 @@ class Guard(ABC):
             lost &= offered.any(axis=1)
             table, safest, rows = self._verdicts
             masks, safest = table[rows], safest[rows]
-            masks[lost], safest[lost] = offered[lost], offered[lost].argmax(axis=1)
-            self._verdicts = masks, safest, np.arange(len(lost))
+            masks[lost], safest[lost, -1] = offered[lost], offered[lost].argmax(axis=1)
+            self._verdicts = masks, safest, self._everyone
 
-    def _commit(self, actions: IndexArray, idle: BoolArray) -> None:
-        if self._length is None or self._states is None:
-            return
-        longest = _count_turns(self._shield.arena.agent, self._states, idle, self._turns)
-        if longest > self._length and not self._has_warned:
+    def _warn_of_length(self) -> None:
+        if not self._has_warned:
             self._has_warned = True
             warnings.warn(
                 f"an episode has outrun the {self._length:,} turns that the shield's risk bound "
@@ -134,40 +141,6 @@ class Guard(ABC):
                 VeriGymWarning,
                 stacklevel=4,
             )
-
-
-class _ThresholdGuard(Guard):
-    def __init__(
-        self, shield: Shield, rule: ThresholdRule, numbers: IndexArray, count: int
-    ) -> None:
-        super().__init__(shield, numbers, count)
-        self._table = np.ascontiguousarray(shield.allowed[:, numbers] & (numbers >= 0))
-        # Where the model knows none of these actions, none of them makes a difference.
-        self._table[~self._table.any(axis=1)] = True
-        self._safest = np.maximum(self._places[rule.safest], 0).astype(np.int64)
-
-    def _judge(self, states: IndexArray, fresh: BoolArray) -> _Verdicts:
-        return self._table, self._safest, states
-
-
-class _BudgetGuard(Guard):
-    def __init__(self, shield: Shield, rule: BudgetRule, numbers: IndexArray, count: int) -> None:
-        super().__init__(shield, numbers, count)
-        self._rule = rule
-        self._rows = np.arange(count)
-        self._accounts = Accounts.at(self._rows, 0, rule.share)._replace(turns=self._turns)
-        self.budgets = self._accounts.budgets
-
-    def _judge(self, states: IndexArray, fresh: BoolArray) -> _Verdicts:
-        accounts = self._accounts
-        accounts.states[:] = states
-        np.putmask(accounts.shares, fresh, self._rule.share)
-        masks = np.zeros((len(states), self._nr_actions), bool)
-        return masks, self._rule.open(self._shield.arena, self._places, accounts, masks), self._rows
-
-    def _commit(self, actions: IndexArray, idle: BoolArray) -> None:
-        self._rule.spend(self._shield.arena, self._places, self._accounts, actions)
-        super()._commit(actions, idle)
 
 
 def _distances(given: ArrayLike | None, table: Any, count: int) -> FloatArray:
@@ -191,7 +164,7 @@ def _distances(given: ArrayLike | None, table: Any, count: int) -> FloatArray:
 
 @lean_kernel
 def _replace(
-    table: BoolArray,
+    table: NDArray[np.int8],
     safest: IndexArray,
     rows: IndexArray,
     idle: BoolArray,
@@ -199,13 +172,15 @@ def _replace(
     replaced: BoolArray,
 ) -> int:
     """Return how many actions were replaced, or the complement of a copy whose action is none."""
-    count = 0
+    count, last = 0, unsigned(safest.shape[1] - 1)
     for copy in range(len(actions)):
-        row, action = np.uint64(rows[copy]), actions[copy] * (1 - idle[copy])
+        row, action = unsigned(rows[copy]), actions[copy] * (1 - idle[copy])
         if not 0 <= action < table.shape[1]:
             return ~copy
-        replaced[copy] = forbidden = ~(table[row, np.uint64(action)] | idle[copy])
-        actions[copy] = action + forbidden * (safest[row] - action)  # A branch would be missed.
+        # A Boolean here would be compiled to a branch, which the processor would often miss.
+        forbidden = 1 - (table[row, unsigned(action)] | np.int8(idle[copy]))
+        replaced[copy] = forbidden
+        actions[copy] = action + forbidden * (safest[row, last] - action)
         count += forbidden
     return count
 

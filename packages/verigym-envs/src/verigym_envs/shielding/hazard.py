@@ -5,6 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+import verigym_core
 from verigym_core.arrays import BoolArray
 from verigym_core.errors import (
     ArgumentError,
@@ -14,17 +15,20 @@ from verigym_core.errors import (
     list_alternatives,
 )
 from verigym_core.logic.builders import ASK_STORM
+from verigym_core.logic.evaluation import constant_value
 from verigym_core.logic.parsing import parse_property
 from verigym_core.logic.printing import to_text
 from verigym_core.logic.syntax import Constant, Expression, Label, Query, Until
 from verigym_core.models.model import Model
-from verigym_core.solving.checking import check
-from verigym_core.solving.posing import number_of
 from verigym_core.solving.sides import coalition_states
-from verigym_core.solving.truth import Truth
 from verigym_envs.shielding.arena import Arena
 
 _EXAMPLE = "'Pmin=? [F \"unsafe\"]'"
+
+
+class _Truth(NamedTuple):
+    surely: BoolArray
+    possibly: BoolArray
 
 
 class Hazard(NamedTuple):
@@ -78,8 +82,8 @@ class Hazard(NamedTuple):
         """The step bound of the path formula, if it has one."""
         if self.path.steps is None:
             return None
-        turns = number_of(self.path.steps, model)
-        if not (1 <= turns < np.inf and turns == int(turns)):
+        turns = constant_value(self.path.steps, model.definitions)
+        if isinstance(turns, bool) or not (1 <= turns < np.inf and turns == int(turns)):
             raise PropertyError(f"in '{self.text}': the horizon must be a whole number from 1 up")
         return int(turns)
 
@@ -128,10 +132,10 @@ def _offering(model: Model, actions: Collection[str]) -> BoolArray:
     return np.logical_or.reduceat(named, model.choice_starts[:-1])
 
 
-def _truth(model: Model, condition: Expression) -> Truth:
+def _truth(model: Model, condition: Expression) -> _Truth:
     if isinstance(condition, Constant) and isinstance(condition.value, bool):
-        return Truth(*np.full((2, model.nr_states), condition.value))
-    verdicts = check(model, condition).values
+        return _Truth(*np.full((2, model.nr_states), condition.value))
+    verdicts = verigym_core.check(model, condition).values
     if verdicts.dtype != np.bool_:
         raise PropertyError(f"'{to_text(condition)}' is a number, not a condition")
-    return Truth(np.ma.filled(verdicts, False), np.ma.filled(verdicts, True))
+    return _Truth(np.ma.filled(verdicts, False), np.ma.filled(verdicts, True))

@@ -7,6 +7,7 @@ import numpy as np
 
 from verigym_core.arrays import AnyArray, IndexArray
 from verigym_core.bindings.states import StateMap, ValuationMap
+from verigym_core.compiled import lean_kernel, unsigned
 from verigym_core.environments.vector import DynamicsVectorEnv
 from verigym_core.errors import ArgumentError
 from verigym_envs.shielding.comparison import refuse
@@ -62,7 +63,7 @@ class ByVariables:
     def __init__(self, columns: Mapping[str, AnyArray]) -> None:
         self._map = ValuationMap(columns)
         self._by_values: dict[tuple[Any, ...], int] = {}
-        self._by_key = np.full(1, -1)  # Its last entry stands for all larger keys.
+        self._by_key = np.zeros(0, np.int64)
 
     def find(self, columns: Mapping[str, Any]) -> IndexArray:
         """The states with these values. Variables that the shield lacks are passed over."""
@@ -81,8 +82,8 @@ class ByVariables:
         keys = current.keys
         if keys.shape[1] > 1:
             return self.find(current.valuations)
-        states = self._by_key.take(keys[:, 0], mode="clip")
-        if states[states.argmin()] < 0:
+        states = np.empty(len(keys), np.int64)
+        if not _look_up(self._by_key, keys, states):
             states = self.find(current.valuations)
             self._remember_keys(keys[:, 0], states)
         return states
@@ -97,7 +98,18 @@ class ByVariables:
 
     def _remember_keys(self, keys: IndexArray, states: IndexArray) -> None:
         if keys.min() >= 0 and (largest := int(keys.max())) < _LARGEST_DIRECT_KEY:
-            if largest + 1 >= len(self._by_key):
+            if largest >= len(self._by_key):
                 missing = 2 * largest + 2 - len(self._by_key)
                 self._by_key = np.pad(self._by_key, (0, missing), constant_values=-1)
             self._by_key[keys] = states
+
+
+@lean_kernel
+def _look_up(by_key: IndexArray, keys: IndexArray, states: IndexArray) -> bool:
+    """Fill in `states`, and tell whether all keys were known."""
+    for copy in range(len(states)):
+        key = unsigned(keys[copy, 0])
+        if key >= unsigned(len(by_key)) or by_key[key] < 0:
+            return False
+        states[copy] = by_key[key]
+    return True

@@ -2,35 +2,27 @@
 
 import warnings
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from contextlib import suppress
 from typing import Any, NamedTuple
 
 import gymnasium
 import numpy as np
 from gymnasium import spaces
-from gymnasium.vector import AsyncVectorEnv, SyncVectorEnv, VectorEnv, VectorWrapper
+from gymnasium.vector import AsyncVectorEnv, SyncVectorEnv, VectorEnv
 
 from verigym_core.arrays import IndexArray
 from verigym_core.bindings.actions import ActionMap
 from verigym_core.bindings.binding import binding_of
 from verigym_core.environments.single import DynamicsEnv
 from verigym_core.environments.vector import DynamicsVectorEnv
+from verigym_core.environments.wrapping import KEEPS_DYNAMICS_HINT, changes_of, wrappers_of
 from verigym_core.errors import ArgumentError, VeriGymError, list_alternatives
 from verigym_core.models.model import HasModel, Model
 from verigym_envs.explicit.base import BaseExplicitEnv
 from verigym_envs.shielding.comparison import compare, refuse
 from verigym_envs.shielding.locators import ByNumber, ByObservation, ByVariables, Locator
 from verigym_envs.shielding.shield import Shield
-
-# By name, since not every version of Gymnasium has them all.
-_CHANGING_ACTIONS = {
-    "ActionWrapper",
-    "VectorActionWrapper",
-    "RepeatAction",
-    "MaxAndSkipObservation",
-}
-_CHANGING_OBSERVATIONS = {"ObservationWrapper", "VectorObservationWrapper"}
 
 
 class Match(NamedTuple):
@@ -81,25 +73,21 @@ def match_vector(shield: Shield, env: VectorEnv[Any, Any, Any]) -> Match:
     return first
 
 
-def wrappers_of(env: Any) -> Iterator[Any]:
-    """The wrappers round a single or vector environment, from the outside in."""
-    while isinstance(env, gymnasium.Wrapper | VectorWrapper):
-        yield env
-        env = env.env
-
-
 def _check_wrappers(env: Any, match: Match) -> None:
     """Refuse a wrapper that would change what the shield lets through, or what it reads."""
     for wrapper in wrappers_of(env) if match.is_bare else ():
-        name, kinds = type(wrapper).__name__, {kind.__name__ for kind in type(wrapper).__mro__}
+        name, changes = type(wrapper).__name__, changes_of(wrapper)
         if isinstance(getattr(wrapper, "shield", None), Shield):
             refuse(
                 f"{name} could replace an action by one that this shield forbids; "
                 "make one shield whose property covers both"
             )
-        if kinds & _CHANGING_ACTIONS:
-            refuse(f"{name} changes or repeats actions, so it must go outside the shield")
-        if kinds & _CHANGING_OBSERVATIONS and isinstance(match.locator, ByObservation):
+        if "actions" in changes:
+            way_out = f"; {KEEPS_DYNAMICS_HINT}" * (len(changes) > 1)
+            refuse(
+                f"{name} may change or repeat actions, so it must go outside the shield{way_out}"
+            )
+        if "observations" in changes and isinstance(match.locator, ByObservation):
             refuse(f"{name} changes the observations that the shield reads, so it must go outside")
 
 
@@ -142,6 +130,10 @@ def _by_observation(shield: Shield, space: spaces.Space[Any]) -> Match:
 
 def _by_state(shield: Shield, env: DynamicsEnv, space: spaces.Space[Any]) -> Match:
     ours = shield.model
+    if changes_of(env, beyond=DynamicsEnv):
+        refuse(
+            f"{type(env).__name__} takes steps that its model does not show; {KEEPS_DYNAMICS_HINT}"
+        )
     _require_discrete(space, len(env.action_labels))
     model = env.to_model() if isinstance(env, HasModel) else None
     numbers = _action_numbers(ours, env.action_labels, model is None or bool(model.action_names))

@@ -20,7 +20,7 @@ from verigym_core.models.parts import NO_ACTION, Initial
 from verigym_core.storage import PathLike, load_arrays, prefixed, save_arrays, section
 from verigym_core.summaries import assumption_rows, html_table
 from verigym_envs.shielding.arena import Arena
-from verigym_envs.shielding.budgets import Accounts, BudgetRule, rounded_up
+from verigym_envs.shielding.budgets import BudgetRule, rounded_up
 from verigym_envs.shielding.config import ShieldConfig
 from verigym_envs.shielding.thresholds import ThresholdRule
 
@@ -72,8 +72,8 @@ class Shield:
         """The verdicts, shaped (states, actions); for a risk budget, those of a first turn."""
         if isinstance(self.rule, ThresholdRule):
             return frozen(self.arena.as_table(self.rule.allowed, False))
-        accounts = Accounts.at(np.arange(self.model.nr_states), 0, self.rule.share)
-        return frozen(self.rule.allowed_with(self.arena, accounts))
+        accounts = self.rule.opened(self.arena, np.arange(self.model.nr_states), 0, self.rule.share)
+        return frozen(accounts.masks.view(bool))
 
     @cached_property
     def action_risks(self) -> FloatArray:

@@ -8,8 +8,7 @@ from typing import NamedTuple
 import numpy as np
 
 from verigym_core.arrays import AnyArray, BoolArray, FloatArray, IndexArray
-from verigym_core.compiled import lean_kernel, lean_part
-from verigym_core.solving.bellman import span
+from verigym_core.compiled import lean_kernel, lean_part, unsigned
 from verigym_envs.shielding.arena import PRECISION, Arena
 
 _TIE = 1 + 2 * PRECISION
@@ -84,7 +83,7 @@ def _judge(
     So bounds count as tied if they differ by less than the best one exceeds its own estimate.
     """
     for state in range(len(agent)):
-        first, last = span(choice_starts, state)
+        first, last = unsigned(choice_starts[state]), unsigned(choice_starts[state + 1])
         best = first
         for choice in range(first, last):
             is_equal = risks[choice] == risks[best]

@@ -9,6 +9,7 @@ from numpy.typing import ArrayLike
 from verigym_core.arrays import BoolArray, frozen
 from verigym_core.environments.interfaces import Info
 from verigym_core.errors import ArgumentError, SimulationError
+from verigym_envs.gymnasium_envs import autoreset_mode_of
 from verigym_envs.shielding.guard import Correction, Guard
 from verigym_envs.shielding.matching import match_vector
 from verigym_envs.shielding.proposals import numbers_of
@@ -28,10 +29,8 @@ class _VectorShieldWrapper(VectorWrapper):
         self.shield = shield
         self._base = env.unwrapped
         self._locator, numbers, self._actions, _ = match_vector(shield, env)
-        self._guard = Guard.of(shield, numbers, env.num_envs)
-        # Gymnasium's own vector envs share their metadata with others of the same kind.
-        stated = env.metadata.get("autoreset_mode", AutoresetMode.NEXT_STEP)
-        mode = AutoresetMode(getattr(self._base, "autoreset_mode", stated))
+        self._guard = Guard(shield, numbers, env.num_envs)
+        mode = autoreset_mode_of(env)
         self._resets_at_once = mode is AutoresetMode.SAME_STEP
         self._resets_next = mode is AutoresetMode.NEXT_STEP
         self._everyone = frozen(np.ones(env.num_envs, bool))
@@ -43,8 +42,9 @@ class _VectorShieldWrapper(VectorWrapper):
         return self._guard.interventions
 
     def reset(self, *, seed: Any = None, options: dict[str, Any] | None = None) -> tuple[Any, Info]:
-        fresh = np.asarray((options or {}).get("reset_mask", self._everyone))
+        chosen = (options or {}).get("reset_mask", True)  # Gymnasium takes it out of the options.
         observations, info = self.env.reset(seed=seed, options=options)
+        fresh = np.full(self.num_envs, chosen, bool)
         self._guard.seed(seed)
         self._idle = self._idle & ~fresh
         return observations, self._entered(observations, info, fresh)
@@ -84,7 +84,7 @@ class _VectorShieldWrapper(VectorWrapper):
         if guard.budgets is not None:
             info["risk_budget"], info["_risk_budget"] = guard.budgets.copy(), self._everyone
         if self._offers_masks:
-            info["action_mask"], info["_action_mask"] = guard.masks().view(np.int8), self._everyone
+            info["action_mask"], info["_action_mask"] = guard.masks(), self._everyone
         return info
 
 
@@ -95,7 +95,7 @@ class VectorPreShieldWrapper(_VectorShieldWrapper):
 
     def action_masks(self) -> BoolArray:
         """Which actions are allowed now in each copy."""
-        return self._guard.masks()
+        return self._guard.masks().view(bool)
 
 
 class VectorPostShieldWrapper(_VectorShieldWrapper):

@@ -10,13 +10,14 @@ from gymnasium.wrappers import Autoreset
 from numpy.typing import ArrayLike
 
 from verigym_core.arrays import BoolArray
-from verigym_core.bindings.states import batch_of_one
+from verigym_core.batches import batch_of_one
 from verigym_core.environments.interfaces import Info
 from verigym_core.environments.misuse import outside_action_space
+from verigym_core.environments.wrapping import wrappers_of
 from verigym_core.errors import ArgumentError
 from verigym_envs.shielding.comparison import refuse
 from verigym_envs.shielding.guard import Correction, Guard
-from verigym_envs.shielding.matching import match_single, wrappers_of
+from verigym_envs.shielding.matching import match_single
 from verigym_envs.shielding.proposals import numbers_of
 from verigym_envs.shielding.shield import Shield
 
@@ -35,7 +36,7 @@ class _ShieldWrapper(gymnasium.Wrapper[Any, Any, Any, Any], RecordConstructorArg
         self._base = env.unwrapped
         self._locator, self._numbers, self._actions, _ = match_single(shield, env)
         self._matched_space = self._base.action_space
-        self._guard = Guard.of(shield, self._numbers, 1)
+        self._guard = Guard(shield, self._numbers, 1)
         self._resets_next = any(isinstance(each, Autoreset) for each in wrappers_of(env))
         self._idle = _NO
         self._state, self._action = np.zeros(1, np.int64), np.zeros(1, np.int64)
@@ -115,12 +116,12 @@ class PreShieldWrapper(_ShieldWrapper):
 
     def action_masks(self) -> BoolArray:
         """Which actions are allowed now."""
-        mask: BoolArray = self._guard.masks()[0]
+        mask: BoolArray = self._guard.masks()[0].view(bool)
         return mask
 
     def _entered(self, observation: Any, info: Info, fresh: BoolArray) -> Info:
         info = super()._entered(observation, info, fresh)
-        info["action_mask"] = self.action_masks().view(np.int8)
+        info["action_mask"] = self._guard.masks()[0]
         return info
 
 

@@ -9,8 +9,8 @@ import numpy as np
 from numpy.random import Generator
 
 from verigym_core.arrays import AnyArray, BoolArray, FloatArray, IndexArray
+from verigym_core.batches import batch_of_one
 from verigym_core.bindings.cells import CellMap
-from verigym_core.bindings.states import batch_of_one
 from verigym_core.errors import ArgumentError
 from verigym_core.policies.base import (
     AgentPolicy,
@@ -50,7 +50,8 @@ class Jumps(NamedTuple):
     def draw_batch(self, rng: Generator, size: int) -> AnyArray:
         """`size` of the observations, if each is an array or a number."""
         indices = self.thresholds.searchsorted(rng.random(size) * self.thresholds[-1])
-        return np.asarray(self.observations).take(indices, axis=0)
+        batch: AnyArray = self.observations[indices]
+        return batch
 
 
 class Behaviour(ABC):

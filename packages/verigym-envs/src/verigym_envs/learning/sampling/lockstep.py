@@ -8,6 +8,7 @@ from gymnasium.vector import AutoresetMode
 from verigym_core.arrays import BoolArray, FloatArray
 from verigym_core.bindings.observations import ObservationReader
 from verigym_core.environments.vector import DynamicsVectorEnv
+from verigym_envs.gymnasium_envs import autoreset_mode_of
 from verigym_envs.learning.sampling.simulator import Vector
 
 
@@ -43,9 +44,7 @@ class Lockstep:
     def __init__(self, env: Vector, reader: ObservationReader, seed: int) -> None:
         self._env = env
         self._reader = reader
-        # Vector environments over one class share its metadata, so their own attribute comes first.
-        stated = env.metadata.get("autoreset_mode", AutoresetMode.NEXT_STEP)
-        self._mode = AutoresetMode(getattr(env.unwrapped, "autoreset_mode", stated))
+        self._mode = autoreset_mode_of(env)
         self._idle = np.zeros(env.num_envs, bool)
         self.observations, infos = env.reset(seed=seed)
         self.infos = _by_name(infos)

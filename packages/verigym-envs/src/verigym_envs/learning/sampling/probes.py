@@ -7,8 +7,8 @@ from typing import Any
 import numpy as np
 from gymnasium.vector import VectorEnv
 
+from verigym_core.batches import item_of
 from verigym_core.bindings.observations import ObservationReader
-from verigym_core.policies.base import item_of
 from verigym_envs.learning.abstraction.scheme import Abstraction
 from verigym_envs.learning.sampling.behaviours import Behaviour, Randomised
 from verigym_envs.learning.sampling.simulator import Env, Simulator

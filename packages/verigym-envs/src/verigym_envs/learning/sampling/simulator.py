@@ -14,10 +14,12 @@ from gymnasium.envs.registration import EnvSpec
 from gymnasium.vector import SyncVectorEnv, VectorEnv
 from gymnasium.wrappers import OrderEnforcing, PassiveEnvChecker, TimeLimit
 
+from verigym_core.batches import item_of
 from verigym_core.environments.base import time_limit_of
 from verigym_core.environments.single import DynamicsEnv
+from verigym_core.environments.wrapping import changes_of, wrappers_of
 from verigym_core.errors import ArgumentError
-from verigym_core.policies.base import item_of
+from verigym_envs.gymnasium_envs import made_by_name
 
 Env: TypeAlias = gymnasium.Env[Any, Any]
 Vector: TypeAlias = VectorEnv[Any, Any, Any]
@@ -30,13 +32,6 @@ _MOST_NATIVE_COPIES = 2048
 _MOST_LOOPED_COPIES = 64
 _SPARE_VECTORS = 1
 _STANDARD_WRAPPERS = (TimeLimit, OrderEnforcing, PassiveEnvChecker)
-_KEEPING_REWARDS = (
-    *_STANDARD_WRAPPERS,
-    gymnasium.ObservationWrapper,
-    gymnasium.ActionWrapper,
-    gymnasium.wrappers.FrameStackObservation,
-    gymnasium.wrappers.RecordEpisodeStatistics,
-)
 _INCIDENTAL = ("spec", "_np_random", "_np_random_seed", "observation_space", "action_space")
 
 
@@ -80,7 +75,8 @@ class Simulator:
     def declared_rewards(self) -> tuple[float, float] | None:
         """The finite `reward_range` that the environment states, unless a wrapper may change it."""
         ends = getattr(self.env.unwrapped, "reward_range", None)
-        if isinstance(self.env, VectorEnv) or not all(map(_keeps_rewards, _wrappers(self.env))):
+        changes = (changes_of(wrapper) for wrapper in wrappers_of(self.env))
+        if isinstance(self.env, VectorEnv) or any("rewards" in each for each in changes):
             return None
         return (ends[0], ends[1]) if ends is not None and all(map(math.isfinite, ends)) else None
 
@@ -146,11 +142,7 @@ def without_routine_wrappers(env: Env) -> Env:
 
 def _made(given: EnvLike) -> Env | Vector:
     if isinstance(given, str | EnvSpec):
-        try:
-            return gymnasium.make(given, disable_env_checker=True)
-        except (gymnasium.error.Error, ImportError, TypeError, ValueError) as error:
-            name = given if isinstance(given, str) else given.id
-            raise ArgumentError(f'cannot make the environment "{name}": {error}') from error
+        return made_by_name(given, disable_env_checker=True)
     env = given() if callable(given) else given
     if not isinstance(env, gymnasium.Env | VectorEnv):
         raise ArgumentError(
@@ -160,18 +152,10 @@ def _made(given: EnvLike) -> Env | Vector:
     return env
 
 
-def _wrappers(env: Env) -> list[Env]:
-    return [env, *_wrappers(env.env)] if isinstance(env, gymnasium.Wrapper) else []
-
-
 def _has_standard_wrappers(env: Env) -> bool:
     return all(
-        type(each) in _STANDARD_WRAPPERS and not _is_patched(each) for each in _wrappers(env)
+        type(each) in _STANDARD_WRAPPERS and not _is_patched(each) for each in wrappers_of(env)
     )
-
-
-def _keeps_rewards(wrapper: Env) -> bool:
-    return isinstance(wrapper, _KEEPING_REWARDS) and not _is_patched(wrapper)
 
 
 def _is_patched(env: Env) -> bool:

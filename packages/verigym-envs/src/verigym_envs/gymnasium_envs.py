@@ -1,0 +1,24 @@
+"""What several parts of this package ask of an environment from elsewhere."""
+
+from typing import Any
+
+import gymnasium
+from gymnasium.envs.registration import EnvSpec
+from gymnasium.vector import AutoresetMode, VectorEnv
+
+from verigym_core.errors import ArgumentError
+
+
+def made_by_name(name: str | EnvSpec, **options: Any) -> gymnasium.Env[Any, Any]:
+    """`gymnasium.make`, whose failure is the user's mistake."""
+    try:
+        return gymnasium.make(name, **options)
+    except (gymnasium.error.Error, ImportError, TypeError, ValueError) as error:
+        title = name if isinstance(name, str) else name.id
+        raise ArgumentError(f'cannot make the environment "{title}": {error}') from error
+
+
+def autoreset_mode_of(env: VectorEnv[Any, Any, Any]) -> AutoresetMode:
+    """Vector environments over one class share its metadata, so their own attribute comes first."""
+    stated = env.metadata.get("autoreset_mode", AutoresetMode.NEXT_STEP)
+    return AutoresetMode(getattr(env.unwrapped, "autoreset_mode", stated))

@@ -1,9 +1,0 @@
-from .config import ShieldConfig as ShieldConfig
-from .factory import ShieldFactory as ShieldFactory
-from .factory import make_shield as make_shield
-from .shield import Shield as Shield
-from .shield import load_shield as load_shield
-from .vector_wrappers import VectorPostShieldWrapper as VectorPostShieldWrapper
-from .vector_wrappers import VectorPreShieldWrapper as VectorPreShieldWrapper
-from .wrappers import PostShieldWrapper as PostShieldWrapper
-from .wrappers import PreShieldWrapper as PreShieldWrapper
