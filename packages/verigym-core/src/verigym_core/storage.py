@@ -75,12 +75,17 @@ def load_arrays(path: PathLike, kind: str, version: int) -> Iterator[dict[str, A
     with _archive(path, f"{kind} file") as archive:
         if (found := str(archive["format_kind"])) != kind:
             raise FormatError(f"{path} is a {found} file, not a {kind} file")
-        if (written := int(archive["format_version"])) > version:
-            raise FormatError(
-                f"{path} has format version {written}, and this VeriGym reads up to {version}; "
-                "upgrade VeriGym"
-            )
+        check_version(path, int(archive["format_version"]), version)
         yield {name: archive[name] for name in archive if name != "format_kind"}
+
+
+def check_version(source: object, written: int, version: int) -> None:
+    """Refuse a file whose format is later than `version`."""
+    if written > version:
+        raise FormatError(
+            f"{source} has format version {written}, and this VeriGym reads up to {version}; "
+            "upgrade VeriGym"
+        )
 
 
 def stored_kind(path: PathLike) -> str:

@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
 
-from verigym_core import TablePolicy, load_policy
+from verigym_core import FunctionPolicy, TablePolicy, load_policy
 from verigym_core.bindings.actions import ActionMap
 from verigym_core.bindings.binding import Binding
 from verigym_core.bindings.states import IndexMap, ValuationMap
@@ -96,3 +96,9 @@ def test_a_failed_write_leaves_the_old_file(tmp_path):
     with pytest.raises(KeyboardInterrupt):
         fail_halfway()
     assert [(path.name, path.read_text()) for path in tmp_path.iterdir()] == [("kept", "old")]
+
+
+def test_a_batched_function_sees_one_tuple_observation_as_it_sees_many():
+    policy = FunctionPolicy(lambda parts: parts[0] + parts[1].sum(axis=1), batched=True)
+    assert policy.get_actions((np.array([1, 2]), np.ones((2, 3), int))).tolist() == [4, 5]
+    assert policy.get_action((1, np.ones(3, int))) == 4

@@ -8,7 +8,7 @@ from hypothesis import given, settings
 from random_expressions import conditions, integers, where_defined
 
 from verigym_core.dynamics.explorer import explore
-from verigym_core.errors import EvaluationError, LimitError, PropertyError
+from verigym_core.errors import EvaluationError, LimitError
 from verigym_core.logic.evaluation import evaluate
 from verigym_core.logic.parsing import parse_expression
 from verigym_core.models.parts import NO_ACTION
@@ -268,20 +268,6 @@ def test_unnamed_reward_structures_are_kept_apart():
         "": [1],
         "#2": [2],
     }
-
-
-def test_conditions_hold_without_a_model():
-    program = parse_program(WALK, {"half": 1})
-    states = program.layout.pack({"x": [0, 1, 2]})
-    for text, expected in {
-        '"arrivé"': [0, 0, 1],
-        "!done & x >= half": [0, 1, 0],
-        '"init" | "deadlock"': [1, 0, 1],
-        "true": [1, 1, 1],
-    }.items():
-        assert program.holds(text, states).tolist() == expected
-    with pytest.raises(PropertyError, match="expected a condition"):
-        program.holds("x + 1", states)
 
 
 def test_a_policy_is_followed_through_a_program_too_large_to_build():

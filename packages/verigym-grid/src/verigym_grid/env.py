@@ -7,7 +7,8 @@ from functools import partial
 from typing import Any, Literal, get_args
 
 from verigym_core.arguments import one_of, positive_integer
-from verigym_core.dynamics.explorer import MAX_STATES, explore
+from verigym_core.dynamics.explorer import explore
+from verigym_core.dynamics.limits import MAX_STATES
 from verigym_core.environments.interfaces import InfoLevel
 from verigym_core.environments.observations import ObservationMap
 from verigym_core.environments.single import DynamicsEnv

@@ -11,9 +11,9 @@ from typing import Any, NamedTuple, Self
 import numpy as np
 
 from verigym_core.arrays import AnyArray, FloatArray
+from verigym_core.batches import batch_size, item_of
 from verigym_core.bindings.states import Functions
 from verigym_core.errors import ArgumentError, FormatError
-from verigym_core.policies.base import batch_size, item_of
 
 FEATURES = "features"
 """The name under which a stored map asks for the user's feature function."""

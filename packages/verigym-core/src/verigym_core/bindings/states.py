@@ -10,6 +10,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from verigym_core.arrays import AnyArray, IndexArray
+from verigym_core.batches import batch_of_one
 from verigym_core.errors import ArgumentError, list_alternatives
 from verigym_core.storage import prefixed, section
 
@@ -171,10 +172,3 @@ class ValuationMap(StateMap):
                 f"got shape {rows.shape[1:]}"
             )
         return rows
-
-
-def batch_of_one(item: Any) -> Any:
-    """A batch that holds one observation or action."""
-    if isinstance(item, Mapping):
-        return {key: batch_of_one(part) for key, part in item.items()}
-    return np.asarray(item)[np.newaxis]

@@ -11,8 +11,7 @@ from verigym_core.bindings.actions import ActionMap
 from verigym_core.bindings.binding import Binding
 from verigym_core.dynamics.assembly import Assembly
 from verigym_core.dynamics.column import Column
-from verigym_core.dynamics.limits import MAX_STATES as MAX_STATES
-from verigym_core.dynamics.limits import checked_state_limit
+from verigym_core.dynamics.limits import MAX_STATES, checked_state_limit
 from verigym_core.dynamics.protocol import Dynamics, OnwardDynamics, Rows
 from verigym_core.dynamics.state_table import Keys, StateTable
 from verigym_core.dynamics.under_policy import Observe, PolicyDynamics

@@ -1,14 +1,14 @@
 """How the variables of a state are packed into 64-bit words."""
 
 from collections.abc import Container, Mapping, Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import ArrayLike
 
 from verigym_core.arrays import AnyArray
 from verigym_core.dynamics.state_table import Keys, kernel_input
-from verigym_core.errors import ArgumentError, LimitError
+from verigym_core.errors import ArgumentError, LimitError, list_alternatives
 from verigym_core.models.model import describe_valuation
 
 _BITS_PER_WORD = 63  # The sign bit stays clear, so shifts and differences are plain arithmetic.
@@ -92,7 +92,47 @@ class StateLayout:
             raise ArgumentError(f"packed states have shape (n, {self.words}), got {array.shape}")
         return array
 
+    def key_of(self, state: Any) -> tuple[int, ...]:
+        """The key of a state that a user gave, by name or in order, unless it does not exist."""
+        values = self._values_by_name(state)
+        for name, low, high, _ in self.variables:
+            value = values[name]
+            whole = np.ndim(value) == 0 and np.asarray(value).dtype.kind in "iub"
+            if not (whole and low <= value <= high):
+                raise ArgumentError(
+                    f"state {describe_valuation(values)} does not exist; "
+                    f"{name} must be an integer from {low} to {high}"
+                )
+        return tuple(self.pack(values)[0].tolist())
+
+    def keys_of(self, states: Sequence[Any] | AnyArray) -> Keys:
+        """The same for many, at once if they are the rows of an array."""
+        if (
+            isinstance(states, np.ndarray)
+            and states.size
+            and states.shape[1:] == (len(self.variables),)
+            and states.dtype.kind in "iub"
+            and (states >= [each.low for each in self.variables]).all()
+            and (states <= [each.high for each in self.variables]).all()
+        ):
+            return self.pack(dict(zip(self.fields, states.T, strict=True)))
+        return np.array([self.key_of(state) for state in states], np.int64)
+
     def describe(self, key: AnyArray) -> str:
         """One packed state in the user's terms, such as `(x=2, done=false)`."""
         columns = self.unpack(key[np.newaxis])
         return describe_valuation({name: column.item() for name, column in columns.items()})
+
+    def _values_by_name(self, state: Any) -> Mapping[str, Any]:
+        if isinstance(state, Mapping):
+            for name in state.keys() - self.fields.keys():
+                known = list_alternatives(str(name), self.fields)
+                raise ArgumentError(f'unknown variable "{name}"; {known}')
+            if len(state) == len(self.fields):
+                return state
+        elif np.shape(state) == (len(self.fields),):
+            return dict(zip(self.fields, state, strict=True))
+        raise ArgumentError(
+            f"a state must give the values of {', '.join(self.fields)}, by name or in that "
+            f"order, got {state!r}"
+        )

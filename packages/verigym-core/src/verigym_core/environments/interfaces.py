@@ -1,6 +1,6 @@
 """What the single env and the vector env drive: one running copy, and a batch of them."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any, Literal, Protocol, TypeAlias
 
 import numpy as np
@@ -73,27 +73,3 @@ class Copies(Protocol):
 
     def set_states(self, states: Sequence[Any] | AnyArray, rng: np.random.Generator) -> None:
         """Put each copy in a state."""
-
-
-def fresh(item: Any) -> Any:
-    """A copy of an observation that shares no array with it."""
-    if isinstance(item, Mapping):
-        return {key: fresh(part) for key, part in item.items()}
-    if isinstance(item, tuple):
-        return tuple(map(fresh, item))
-    return item.copy() if isinstance(item, np.ndarray) else item
-
-
-def size_in_bytes(item: Any) -> int:
-    """How much the arrays of an observation hold."""
-    parts = tuple(item.values()) if isinstance(item, Mapping) else item
-    return sum(map(size_in_bytes, parts)) if isinstance(parts, tuple) else np.asarray(item).nbytes
-
-
-def first_of(batch: Any) -> Any:
-    """The first observation of a batch; a plain `int` where the space is `Discrete`."""
-    if isinstance(batch, np.ndarray):
-        return batch.item(0) if batch.ndim == 1 and batch.dtype.kind == "i" else batch[0].copy()
-    if isinstance(batch, Mapping):
-        return {key: first_of(part) for key, part in batch.items()}
-    return tuple(map(first_of, batch))

@@ -159,7 +159,7 @@ class ModelTable(Table):
     def keys_of(self, states: Sequence[Any] | AnyArray) -> IndexArray:
         if isinstance(states, np.ndarray) and states.ndim == 1 and states.dtype.kind in "iu":
             return self.keys(self._state_map.states_of(states))
-        return super().keys_of(states)
+        return np.array([self.key_of(state) for state in states], np.int64)
 
     @cached_property
     def _row_type(self) -> np.dtype[Any]:

@@ -20,12 +20,13 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from verigym_core.arrays import AnyArray, BoolArray, FloatArray
-from verigym_core.errors import PropertyError, UnsupportedError, list_alternatives
+from verigym_core.errors import PropertyError, UnsupportedError
 from verigym_core.logic.evaluation import constant_value, evaluate
 from verigym_core.logic.parsing import parse_property
 from verigym_core.logic.syntax import Cumulative, Direction, Expression, Label, Next, Query, Until
 from verigym_core.logic.trees import definitions_needed, key_of, keys_in
 from verigym_core.models.model import Model
+from verigym_core.models.parts import structure_place
 
 if TYPE_CHECKING:
     from verigym_core.dynamics.protocol import Dynamics
@@ -135,9 +136,4 @@ def direction_of(query: Query) -> Direction:
 
 def reward_place(query: Query, names: tuple[str, ...]) -> int:
     """The position among `names` of the reward structure that `query` measures."""
-    wanted = 1 if query.reward is None else query.reward
-    if isinstance(wanted, int) and 1 <= wanted <= len(names):
-        return wanted - 1
-    if wanted in names:
-        return names.index(str(wanted))
-    raise PropertyError(f"no reward structure {wanted!r}; {list_alternatives(str(wanted), names)}")
+    return structure_place(query.reward, names)

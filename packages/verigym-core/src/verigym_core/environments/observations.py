@@ -10,7 +10,7 @@ import numpy as np
 from gymnasium import spaces
 
 from verigym_core.arrays import AnyArray, FloatArray, IndexArray
-from verigym_core.environments.interfaces import first_of
+from verigym_core.batches import first_of
 from verigym_core.environments.model_table import ModelTable
 from verigym_core.environments.table import Table
 from verigym_core.errors import ArgumentError

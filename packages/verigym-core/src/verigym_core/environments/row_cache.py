@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from contextlib import suppress
 from functools import cached_property
 from typing import TYPE_CHECKING, Any
@@ -21,7 +21,7 @@ from verigym_core.environments.table import (
     label_sets_of,
     resting_states,
 )
-from verigym_core.errors import ArgumentError, SimulationError, VeriGymError, list_alternatives
+from verigym_core.errors import SimulationError, VeriGymError
 from verigym_core.models.model import describe_valuation
 from verigym_core.models.parts import Initial, midpoints, point_distributions
 
@@ -143,43 +143,10 @@ class RowCache(Table):
         return self._named([(key[word] >> shift & mask) + low for word, shift, mask, low in fields])
 
     def key_of(self, state: Any) -> tuple[int, ...]:
-        values = self._values_by_name(state)
-        for name, low, high, _ in self.dynamics.layout.variables:
-            value = values[name]
-            whole = np.ndim(value) == 0 and np.asarray(value).dtype.kind in "iub"
-            if not (whole and low <= value <= high):
-                raise ArgumentError(
-                    f"state {describe_valuation(values)} does not exist; "
-                    f"{name} must be an integer from {low} to {high}"
-                )
-        return tuple(self.dynamics.layout.pack(values)[0].tolist())
+        return self.dynamics.layout.key_of(state)
 
     def keys_of(self, states: Sequence[Any] | AnyArray) -> IndexArray:
-        layout = self.dynamics.layout
-        if (
-            isinstance(states, np.ndarray)
-            and states.shape[1:] == (len(self.variables),)
-            and states.dtype.kind in "iub"
-            and (states >= [each.low for each in layout.variables]).all()
-            and (states <= [each.high for each in layout.variables]).all()
-            and self.variables
-        ):
-            return layout.pack(dict(zip(self.variables, states.T, strict=True)))
-        return super().keys_of(states)
-
-    def _values_by_name(self, state: Any) -> Mapping[str, Any]:
-        if isinstance(state, Mapping):
-            for name in state.keys() - self.variables:
-                known = list_alternatives(str(name), self.variables)
-                raise ArgumentError(f'unknown variable "{name}"; {known}')
-            if len(state) == len(self.variables):
-                return state
-        elif np.shape(state) == (len(self.variables),):
-            return dict(zip(self.variables, state, strict=True))
-        raise ArgumentError(
-            f"a state must give the values of {', '.join(self.variables)}, by name or in that "
-            f"order, got {state!r}"
-        )
+        return self.dynamics.layout.keys_of(states)
 
     def _named(self, values: list[int]) -> dict[str, Any]:
         named: dict[str, Any] = dict(zip(self.variables, values, strict=False))

@@ -2,17 +2,17 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from typing import Any, NamedTuple, NoReturn, Protocol, runtime_checkable
 
 import numpy as np
 from gymnasium import spaces
 
 from verigym_core.arrays import AnyArray, BoolArray, FloatArray, IndexArray
-from verigym_core.environments.interfaces import Copies, Info, InfoLevel, first_of
+from verigym_core.batches import first_of, item_of, stack
+from verigym_core.environments.interfaces import Copies, Info, InfoLevel
 from verigym_core.environments.misuse import action_numbers, not_started
 from verigym_core.errors import ArgumentError, UnsupportedError
-from verigym_core.policies.base import item_of, stack
 
 _NONE = np.zeros(0, np.int64)
 
@@ -94,7 +94,7 @@ class SampledCopies:
             terminated = np.zeros(self._count, bool)
             active = np.delete(np.arange(self._count), idle)
             if len(active):
-                sample = self.sampler.draw(states[active], _subset(actions, active), rng)
+                sample = self.sampler.draw(states[active], item_of(actions, active), rng)
                 states[active], paid[active], terminated[active] = sample
         return paid.sum(axis=1), terminated, {"reward": paid} if self._level == "full" else {}
 
@@ -165,11 +165,3 @@ class SampledWalker:
 
     def copies(self, count: int, info: InfoLevel) -> Copies:
         return SampledCopies(self._batch.sampler, count, info)
-
-
-def _subset(batch: Any, which: IndexArray) -> Any:
-    if isinstance(batch, Mapping):
-        return {key: _subset(part, which) for key, part in batch.items()}
-    if isinstance(batch, tuple):
-        return tuple(_subset(part, which) for part in batch)
-    return np.asarray(batch)[which]

@@ -171,9 +171,9 @@ class Table(ABC):
     def key_of(self, state: Any) -> tuple[int, ...]:
         """The packed form of a state that a user gave, which is refused if it does not exist."""
 
+    @abstractmethod
     def keys_of(self, states: Sequence[Any] | AnyArray) -> IndexArray:
-        """The same for many. A table takes a short cut for an array of integers that all fit."""
-        return np.array([self.key_of(state) for state in states], np.int64)
+        """The same for many."""
 
     @cached_property
     def action_labels(self) -> tuple[str, ...]:

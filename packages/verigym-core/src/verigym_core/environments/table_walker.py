@@ -14,7 +14,8 @@ from typing import Any, TypeAlias
 import numpy as np
 
 from verigym_core.arrays import AnyArray, BoolArray
-from verigym_core.environments.interfaces import Copies, Info, InfoLevel, fresh, size_in_bytes
+from verigym_core.batches import fresh, size_in_bytes
+from verigym_core.environments.interfaces import Copies, Info, InfoLevel
 from verigym_core.environments.misuse import not_started, outside_action_space
 from verigym_core.environments.observations import ObservationMap, States
 from verigym_core.environments.table import MOST_OPPONENT_MOVES, Entries, Table, endless_turn

@@ -13,11 +13,11 @@ from gymnasium.vector.utils import batch_space
 
 from verigym_core.arguments import one_of, valid_seed
 from verigym_core.arrays import AnyArray, BoolArray, FloatArray, IndexArray, frozen
+from verigym_core.batches import item_of
 from verigym_core.environments.interfaces import Copies, Info
 from verigym_core.environments.misuse import not_started
 from verigym_core.errors import ArgumentError, SimulationError
 from verigym_core.models.model import Model, as_model
-from verigym_core.policies.base import item_of
 
 if TYPE_CHECKING:
     from verigym_core.environments.observations import States

@@ -12,6 +12,7 @@ from verigym_core.models.model import Model
 from verigym_core.models.ordering import earlier_namesakes
 from verigym_core.models.parts import NO_ACTION
 from verigym_core.models.validation import row_starts
+from verigym_core.storage import check_version
 
 _PLAIN_TYPES: dict[str, tuple[type, ...]] = {
     "action_names": (list,),
@@ -49,11 +50,7 @@ def check_state_limit(source: object, nr_states: int, max_states: int | None) ->
 
 def stored_attributes(source: object, stored: Mapping[str, Any], version: int) -> dict[str, Any]:
     """What `exporting.plain_attributes` gave, as it was stored under a format version."""
-    if stored["version"] > version:
-        raise FormatError(
-            f"{source} has format version {stored['version']}, and this VeriGym reads up to "
-            f"{version}; upgrade VeriGym"
-        )
+    check_version(source, stored["version"], version)
     for name, types in _PLAIN_TYPES.items():
         if not isinstance(stored[name], types):
             raise FormatError(f'{source}: "{name}" cannot be {stored[name]!r}')

@@ -4,12 +4,13 @@ Wherever a model holds probabilities or rewards, shape (n,) means plain numbers 
 means intervals.
 """
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
 import numpy as np
 
 from verigym_core.arrays import FloatArray, IndexArray, lower_ends, rows_of, upper_ends
+from verigym_core.errors import PropertyError, list_alternatives
 
 NO_ACTION = -1
 """The action number of the self-loop that keeps a state with no available action in place."""
@@ -64,6 +65,17 @@ class Estimate(NamedTuple):
     probabilities: FloatArray
     rewards: Mapping[str, Rewards]
     initial: FloatArray
+
+
+def structure_place(key: str | int | None, names: Sequence[str], where: str = "") -> int:
+    """Which reward structure a property means: by name, by position from 1, or else the first."""
+    position = 1 if key is None else key
+    if isinstance(position, int) and 1 <= position <= len(names):
+        return position - 1
+    if key in names:
+        return names.index(key)
+    wanted = "" if key is None else f" {key!r}"
+    raise PropertyError(f"{where}no reward structure{wanted}; {list_alternatives(str(key), names)}")
 
 
 def midpoints(values: FloatArray) -> FloatArray:

@@ -1,13 +1,13 @@
 """The interface of a policy, and policies made from functions and trained agents."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Mapping
 from typing import Any, Protocol, TypeAlias, runtime_checkable
 
 import numpy as np
 
 from verigym_core.arrays import BoolArray, FloatArray
-from verigym_core.bindings.states import batch_of_one
+from verigym_core.batches import batch_size, item_of, stack
 from verigym_core.errors import ArgumentError
 
 Info: TypeAlias = Mapping[str, Any]
@@ -63,7 +63,7 @@ class FunctionPolicy(PolicyClass):
         self.batched = batched
 
     def get_action(self, obs: Any, info: Info | None = None) -> Any:
-        return item_of(self.function(batch_of_one(obs)), 0) if self.batched else self.function(obs)
+        return item_of(self.function(stack([obs])), 0) if self.batched else self.function(obs)
 
     def get_actions(self, observations: Any, infos: Info | None = None) -> Any:
         return self.function(observations) if self.batched else super().get_actions(observations)
@@ -121,28 +121,3 @@ def as_policy(policy: PolicyLike) -> PolicyClass:
         "a policy must be a PolicyClass, an agent with predict() or a function of one "
         f"observation, got {type(policy).__name__}"
     )
-
-
-def batch_size(batch: Any) -> int:
-    """How many observations or actions a batch holds."""
-    if isinstance(batch, Mapping):
-        return batch_size(next(iter(batch.values())))
-    return batch_size(batch[0]) if isinstance(batch, tuple) else len(batch)
-
-
-def item_of(batch: Any, index: int) -> Any:
-    """One observation, action or info of a batch."""
-    if isinstance(batch, Mapping):
-        return {key: item_of(part, index) for key, part in batch.items()}
-    if isinstance(batch, tuple):
-        return tuple(item_of(part, index) for part in batch)
-    return batch[index]
-
-
-def stack(items: Sequence[Any]) -> Any:
-    """The batch of these observations or actions."""
-    if items and isinstance(items[0], Mapping):
-        return {key: stack([item[key] for item in items]) for key in items[0]}
-    if items and isinstance(items[0], tuple):
-        return tuple(stack(parts) for parts in zip(*items, strict=True))
-    return np.array(items)

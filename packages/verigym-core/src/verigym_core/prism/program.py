@@ -10,19 +10,16 @@ from typing import Any
 
 import numpy as np
 
-from verigym_core.arrays import AnyArray, BoolArray, FloatArray, frozen
+from verigym_core.arrays import FloatArray, frozen
 from verigym_core.dynamics.explorer import explore
 from verigym_core.dynamics.layout import StateLayout
 from verigym_core.dynamics.limits import MAX_STATES
 from verigym_core.dynamics.mixing import mixed
 from verigym_core.dynamics.output import Output, Workbench
 from verigym_core.dynamics.protocol import Annotations, Payments, Rows
-from verigym_core.dynamics.state_table import ABSENT, Keys, StateTable
-from verigym_core.errors import ArgumentError, PropertyError
-from verigym_core.logic.evaluation import evaluate
-from verigym_core.logic.parsing import parse_expression
-from verigym_core.logic.syntax import Expression, Place
-from verigym_core.logic.trees import at, keys_in
+from verigym_core.dynamics.state_table import Keys, StateTable
+from verigym_core.errors import ArgumentError
+from verigym_core.logic.syntax import Place
 from verigym_core.models.model import Model
 from verigym_core.prism.compiler import compile_system, parties_of
 from verigym_core.prism.constants import Constants, as_mapping
@@ -146,26 +143,6 @@ class Program:
         observables = {name: values.astype(_DTYPES[kind]) for (name, (_, kind)), values in shown}
         return Annotations(labels, None, observables)
 
-    def holds(self, condition: Expression | str, states: Keys) -> BoolArray:
-        """The mask of `states` that satisfy a part of a property that holds no query.
-
-        It may use variables, constants, formulas, labels (`"init"` and `"deadlock"` among them)
-        and named observables.
-        """
-        expression = parse_expression(condition) if isinstance(condition, str) else condition
-        states, keys = self.layout.checked(states), keys_in(expression)
-        columns: dict[str, AnyArray] = self.layout.unpack(states)
-        if any(key.startswith('"') for key in keys):
-            columns |= {f'"{name}"': mask for name, mask in self.annotate(states).labels.items()}
-        if '"init"' in keys:
-            columns['"init"'] = self._initial_table.find(states) != ABSENT
-        if '"deadlock"' in keys:
-            columns['"deadlock"'] = np.diff(self.expand(states).choice_starts) == 0
-        mask = evaluate(expression, columns, self.definitions)
-        if mask.dtype != np.bool_:
-            raise PropertyError(f"{at(expression.place)}expected a condition, got a number")
-        return np.array(np.broadcast_to(mask, len(states)))
-
     def __repr__(self) -> str:
         sizes = f"{len(self.layout.variables)} variables, {len(self._system.commands)} commands"
         return f"<PRISM {self.type} {self.source}: {sizes}>"
@@ -182,12 +159,6 @@ class Program:
         if isinstance(initial, Definition):
             return frozen(states_satisfying(initial, self.layout, self._system.shared))
         return frozen(self.layout.pack(initial))
-
-    @cached_property
-    def _initial_table(self) -> StateTable:
-        table = StateTable(self.layout.words)
-        table.add(self._initial)
-        return table
 
     def _rows(self, out: Output) -> Rows:
         compiled, choice_starts = self._compiled, out.choice_starts

@@ -11,14 +11,14 @@ from typing import NamedTuple, cast
 import numpy as np
 
 from verigym_core.arrays import BoolArray, FloatArray, frozen
-from verigym_core.errors import PropertyError, UnsupportedError, list_alternatives
+from verigym_core.errors import PropertyError, UnsupportedError
 from verigym_core.formats.exporting import has_intervals
 from verigym_core.logic.builders import PATH_OPERATORS
 from verigym_core.logic.evaluation import constant_value
 from verigym_core.logic.syntax import Call, Constant, Expression
 from verigym_core.logic.trees import at
 from verigym_core.models.model import Model
-from verigym_core.models.parts import Initial, Rewards
+from verigym_core.models.parts import Initial, Rewards, structure_place
 from verigym_core.storm.parsing import Limit, StormQuery
 
 _MOST_DECIMALS = 6
@@ -221,13 +221,7 @@ class _Translation:
 
     def _structure(self, key: str | int | None, where: Call) -> Rewards:
         names = list(self.model.rewards)
-        position = 1 if key is None else key
-        name = names[position - 1] if isinstance(position, int) and position <= len(names) else key
-        if not isinstance(name, str) or name not in names:
-            wanted = "" if key is None else f" {key!r}"
-            known = list_alternatives(str(key), names)
-            raise PropertyError(f"{at(where.place)}no reward structure{wanted}; {known}")
-        return self.model.rewards[name]
+        return self.model.rewards[names[structure_place(key, names, at(where.place))]]
 
 
 def _as_until(call: Call) -> Call:

@@ -8,7 +8,7 @@ import numpy as np
 from gymnasium.spaces import flatten
 from gymnasium.vector import AsyncVectorEnv, AutoresetMode, SyncVectorEnv
 
-from verigym_core.policies.base import item_of
+from verigym_core.batches import item_of
 from verigym_core.testing.playing import (
     EnvMaker,
     play,

@@ -10,9 +10,10 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from verigym_core.arrays import AnyArray, IndexArray
+from verigym_core.batches import batch_of_one
 from verigym_core.bindings.actions import ActionMap
 from verigym_core.bindings.binding import Binding
-from verigym_core.bindings.states import IndexMap, ValuationMap, batch_of_one
+from verigym_core.bindings.states import IndexMap, ValuationMap
 from verigym_core.errors import ArgumentError
 from verigym_core.models.model import Model, describe_valuation
 from verigym_core.models.validation import whole_numbers

@@ -10,9 +10,9 @@ from gymnasium.vector import AutoresetMode, VectorEnv, VectorWrapper
 from gymnasium.vector.utils import batch_space
 
 from verigym_core.arrays import BoolArray, FloatArray, IndexArray
+from verigym_core.batches import stack
 from verigym_core.errors import ArgumentError
 from verigym_core.models.model import Model, as_model
-from verigym_core.policies.base import stack
 from verigym_pomdp.environments.filtering import Filter
 
 Info = dict[str, Any]

@@ -10,7 +10,8 @@ from verigym_core.arguments import positive_integer
 from verigym_core.arrays import AnyArray
 from verigym_core.bindings.binding import Binding
 from verigym_core.bindings.states import ValuationMap
-from verigym_core.dynamics.explorer import MAX_STATES, explore
+from verigym_core.dynamics.explorer import explore
+from verigym_core.dynamics.limits import MAX_STATES
 from verigym_core.errors import ArgumentError, EvaluationError, LimitError, UnsupportedError
 from verigym_core.models.model import Model
 from verigym_core.storage import PathLike
