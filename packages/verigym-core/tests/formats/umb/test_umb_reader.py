@@ -204,3 +204,12 @@ def test_gzip_files_pass_between_machines_with_and_without_isal(tmp_path):
     )
     subprocess.run([sys.executable, "-c", script, file, tmp_path / "again.umb.gz"], check=True)
     assert_identical(load(tmp_path / "again.umb.gz"), model)
+
+
+def test_two_threads_read_and_refuse_what_one_does(tmp_path, monkeypatch):
+    monkeypatch.setattr("verigym_core.formats.umb.reader._WORTH_A_THREAD", 0)
+    save(model := random_model(2, "pomdp"), tmp_path / "m.umb")
+    assert_identical(load(tmp_path / "m.umb"), model)
+    labels = {"aps": {"goal": {"applies-to": ["states"]}}}
+    with pytest.raises(FormatError, match="no 'annotations/aps/goal"):
+        load(coin(tmp_path, index={"annotations": labels}))

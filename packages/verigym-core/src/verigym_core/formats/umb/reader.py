@@ -2,7 +2,6 @@
 
 import json
 from collections.abc import Mapping, Sequence
-from concurrent.futures import ThreadPoolExecutor
 from itertools import pairwise
 from pathlib import Path
 from typing import Any
@@ -23,6 +22,7 @@ from verigym_core.models.validation import whole_numbers
 MOST_JSON_BYTES = 32 << 20
 MOST_PLAYERS = 10_000
 MOST_UNUSED_ACTIONS = 1_000_000
+_WORTH_A_THREAD = 200_000
 
 
 def read_umb(
@@ -75,6 +75,10 @@ class _Contents:
             raise UnsupportedError(f"it has UMB version {self.index['format-version']}, not 1")
         if self.system["time"] != "discrete":
             raise UnsupportedError("it has continuous time, and VeriGym only discrete steps")
+        if self.counts["branches"] < _WORTH_A_THREAD:
+            return self._structure() | self._annotated_parts()
+        from concurrent.futures import ThreadPoolExecutor
+
         with ThreadPoolExecutor(1) as helper:
             annotations = helper.submit(self._annotated_parts)
             return self._structure() | annotations.result()
