@@ -12,7 +12,7 @@ from verigym_core.arrays import FloatArray, IndexArray, rows_of
 from verigym_core.environments.model_table import paid_by_choice
 from verigym_core.errors import ModelError
 from verigym_core.models.model import Model
-from verigym_core.models.parts import NO_ACTION, Rewards
+from verigym_core.models.parts import NO_ACTION
 from verigym_core.models.validation import real_numbers, whole_numbers
 from verigym_envs.components.entries import SparseRow, checked_indices, checked_sizes, plain
 
@@ -44,10 +44,9 @@ class _Rewards:
         self._store(n_states, n_actions, states, actions, values)
 
     @classmethod
-    def of_model(cls, model: Model, structures: Mapping[str, Rewards] | None = None) -> Self:
+    def of_model(cls, model: Model) -> Self:
         """What the choices of `model` pay, the rewards of the states they leave included."""
-        if structures is None:
-            structures = model.rewards if cls.is_interval else model.estimated_numbers().rewards
+        structures = model.rewards if cls.is_interval else model.estimated_numbers().rewards
         real = model.actions != NO_ACTION
         values = paid_by_choice(model, structures, intervals=cls.is_interval)[real]
         states, actions = rows_of(model.choice_starts)[real], model.actions[real]

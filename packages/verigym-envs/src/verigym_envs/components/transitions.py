@@ -52,11 +52,10 @@ class _Transitions:
         self._view(model, model.probabilities)
 
     @classmethod
-    def of_model(cls, model: Model, probabilities: FloatArray | None = None) -> Self:
-        """A view of the branches of `model`, with its own probabilities or with those given."""
-        if probabilities is None:
-            own = cls.is_interval or not model.is_interval
-            probabilities = model.probabilities if own else model.estimated_numbers().probabilities
+    def of_model(cls, model: Model) -> Self:
+        """A view of the branches of `model`; for plain numbers, of its point estimate."""
+        own = cls.is_interval or not model.is_interval
+        probabilities = model.probabilities if own else model.estimated_numbers().probabilities
         function = cls.__new__(cls)
         function._view(model, as_intervals(probabilities) if cls.is_interval else probabilities)
         return function

@@ -23,7 +23,7 @@ from verigym_envs.learning.counting.counts import Counts
 from verigym_envs.learning.counting.tally import MIXER, Tally
 from verigym_envs.learning.exploration.survey import pilot_steps
 from verigym_envs.learning.learned import LearnedEnv
-from verigym_envs.learning.learner import reused
+from verigym_envs.learning.preparation import reused
 from verigym_envs.learning.sampling.behaviours import numbers_of
 from verigym_envs.learning.sampling.visits import AGAIN, GIVEN, START, Visits, block_rows
 from verigym_envs.learning.statistics.guarantee import Guarantee

@@ -25,7 +25,7 @@ from verigym_envs.learning.exploration.objectives import Objective, discounted_r
 from verigym_envs.learning.exploration.payoffs import Payoff, usual_discount
 from verigym_envs.learning.exploration.returns import ReturnSeeker
 from verigym_envs.learning.learned import LearnedEnv
-from verigym_envs.learning.learner import prepare
+from verigym_envs.learning.preparation import prepare
 from verigym_envs.learning.sampling.seeds import Stream, generator
 from verigym_envs.learning.sampling.simulator import EnvLike
 from verigym_envs.learning.statistics.guarantee import Guarantee

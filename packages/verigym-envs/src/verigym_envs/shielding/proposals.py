@@ -11,7 +11,7 @@ from verigym_core.bindings.actions import ActionMap
 from verigym_core.errors import SimulationError, list_alternatives
 
 
-def numbers_of(batch: Any, count: int, actions: ActionMap, space: Space[Any]) -> IndexArray:
+def proposed_numbers(batch: Any, count: int, actions: ActionMap, space: Space[Any]) -> IndexArray:
     """The number of each of `count` actions. A dict may leave out what has a default in `space`."""
     if isinstance(batch, Mapping) and (defaults := getattr(space, "defaults", None)):
         for name in batch.keys() - defaults.keys():

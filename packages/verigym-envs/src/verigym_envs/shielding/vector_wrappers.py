@@ -12,7 +12,7 @@ from verigym_core.errors import ArgumentError, SimulationError
 from verigym_envs.gymnasium_envs import autoreset_mode_of
 from verigym_envs.shielding.guard import Correction, Guard
 from verigym_envs.shielding.matching import match_vector
-from verigym_envs.shielding.proposals import numbers_of
+from verigym_envs.shielding.proposals import proposed_numbers
 from verigym_envs.shielding.shield import Shield
 
 
@@ -52,7 +52,7 @@ class _VectorShieldWrapper(VectorWrapper):
     def step(self, actions: Any) -> tuple[Any, Any, Any, Any, Info]:
         has_table, idle = self._actions.table is not None, self._idle
         if has_table:
-            actions = numbers_of(actions, len(idle), self._actions, self.single_action_space)
+            actions = proposed_numbers(actions, len(idle), self._actions, self.single_action_space)
         given = np.asarray(actions)
         if given.shape != idle.shape or given.dtype.kind not in "iu":
             raise SimulationError(

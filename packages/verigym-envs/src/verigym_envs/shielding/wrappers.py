@@ -18,7 +18,7 @@ from verigym_core.errors import ArgumentError
 from verigym_envs.shielding.comparison import refuse
 from verigym_envs.shielding.guard import Correction, Guard
 from verigym_envs.shielding.matching import match_single
-from verigym_envs.shielding.proposals import numbers_of
+from verigym_envs.shielding.proposals import proposed_numbers
 from verigym_envs.shielding.shield import Shield
 
 _YES, _NO = np.ones(1, bool), np.zeros(1, bool)
@@ -59,7 +59,7 @@ class _ShieldWrapper(gymnasium.Wrapper[Any, Any, Any, Any], RecordConstructorArg
         if self._actions.table is not None:
             parts = tuple(map(batch_of_one, action)) if isinstance(action, tuple) else None
             batch = parts or batch_of_one(action)
-            self._action[:] = numbers_of(batch, 1, self._actions, self.action_space)
+            self._action[:] = proposed_numbers(batch, 1, self._actions, self.action_space)
         else:
             try:
                 self._action[0] = index(action)

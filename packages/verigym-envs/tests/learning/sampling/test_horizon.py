@@ -1,5 +1,7 @@
+import joblib
 import numpy as np
 import pytest
+from learning_examples import same_model
 
 from verigym_core import Model, check
 from verigym_core.environments.vector import DynamicsVectorEnv
@@ -57,3 +59,11 @@ def test_a_subclass_with_its_own_set_state_is_asked_itself():
     env = Watched.from_model(corridor(30, 0.3, 5), max_episode_steps=5)
     learn(env, 20_000, exploration="optimistic")
     assert env.jumps > 2000
+
+
+@pytest.mark.parametrize("exploration", ["random", "optimistic"])
+def test_workers_follow_the_same_horizon(exploration):
+    env, steps = corridor(30, 0.3, 3000), 400_000 if exploration == "random" else 30_000
+    with joblib.parallel_config(backend="threading"):
+        shared = learn(env, steps, exploration=exploration, n_jobs=2)
+    assert same_model(shared, learn(env, steps, exploration=exploration))

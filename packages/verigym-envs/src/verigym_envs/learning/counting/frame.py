@@ -68,12 +68,12 @@ class Outcomes(NamedTuple):
         """For each entry, the value of its row."""
         return np.repeat(of_rows, np.diff(self.starts), axis=0)
 
-    def frequencies(self, doubt: float | FloatArray = 0.0) -> FloatArray:
+    def frequencies(self, doubt: float = 0.0) -> FloatArray:
         """The share of each entry, if `doubt` further samples of each row had been new."""
-        doubt = np.where(self.trials > 0, doubt, 1.0)
+        unseen = np.where(self.trials > 0, doubt, 1.0)
         weights = self.hits.astype(np.float64)
-        weights[self.unseen] = doubt
-        shares: FloatArray = weights / self.spread(self.trials + doubt)
+        weights[self.unseen] = unseen
+        shares: FloatArray = weights / self.spread(self.trials + unseen)
         return shares
 
 

@@ -4,7 +4,7 @@ import warnings
 from dataclasses import dataclass, replace
 from typing import Any, Self
 
-from verigym_core.errors import ArgumentError, PropertyError, VeriGymWarning
+from verigym_core.errors import ArgumentError, VeriGymWarning
 from verigym_core.logic.syntax import Direction, Query
 from verigym_core.models.model import Model
 from verigym_core.solving.result import Result
@@ -24,16 +24,11 @@ class Objective:
 
     @classmethod
     def parse(cls, text: str) -> Self:
-        from verigym_core.logic.parsing import parse_property
+        from verigym_core.environments.objective import single_query
 
         if not isinstance(text, str):
             raise ArgumentError(f"objective must be a property as text, got {text!r}")
-        query = parse_property(text)
-        if not isinstance(query, Query):
-            raise PropertyError(
-                f"an objective is one P or R operator, as in 'Pmax=? [F \"goal\"]'; got '{text}'"
-            )
-        return cls(text, query)
+        return cls(text, single_query(text))
 
     @property
     def maximises(self) -> bool:

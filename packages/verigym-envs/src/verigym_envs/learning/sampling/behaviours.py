@@ -9,17 +9,10 @@ import numpy as np
 from numpy.random import Generator
 
 from verigym_core.arrays import AnyArray, BoolArray, FloatArray, IndexArray
-from verigym_core.batches import batch_of_one
+from verigym_core.batches import batch_of_one, batch_size, item_of
 from verigym_core.bindings.cells import CellMap
 from verigym_core.errors import ArgumentError
-from verigym_core.policies.base import (
-    AgentPolicy,
-    FunctionPolicy,
-    Info,
-    PolicyClass,
-    batch_size,
-    item_of,
-)
+from verigym_core.policies.base import AgentPolicy, FunctionPolicy, Info, PolicyClass
 from verigym_envs.learning.abstraction.spaces import ActionSet
 from verigym_envs.learning.sampling.simulator import Batching
 

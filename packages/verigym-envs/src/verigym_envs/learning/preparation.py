@@ -1,0 +1,127 @@
+"""From the settings that `learn` and its kin share to a campaign that is ready to run."""
+
+import math
+import secrets
+from typing import Any
+
+from gymnasium import Space
+
+from verigym_core.errors import ArgumentError
+from verigym_envs.learning.abstraction.blueprint import Bins, Blueprint, Features, draw_blueprint
+from verigym_envs.learning.abstraction.labels import LabelsLike, read_labels
+from verigym_envs.learning.abstraction.mapper import AbstractionMapper
+from verigym_envs.learning.abstraction.scheme import Abstraction
+from verigym_envs.learning.abstraction.spaces import (
+    AGENT,
+    ActionBins,
+    ActionSet,
+    actions_of,
+    extents_of,
+    parts_of,
+)
+from verigym_envs.learning.arguments import whole
+from verigym_envs.learning.campaign import Campaign
+from verigym_envs.learning.counting.counts import Counts
+from verigym_envs.learning.exploration.objectives import Objective
+from verigym_envs.learning.learned import LearnedEnv
+from verigym_envs.learning.sampling.simulator import EnvLike, Simulator
+from verigym_envs.learning.statistics.guarantee import Guarantee
+
+
+def prepare(
+    env: EnvLike,
+    *,
+    steps: int,
+    guarantee: Guarantee,
+    n_jobs: int,
+    seed: int | None,
+    objective: str | None,
+    refine: bool | None,
+    is_agent: bool = False,
+    abstraction: AbstractionMapper | None = None,
+    resume: LearnedEnv | Counts | None = None,
+    **cell_settings: Any,
+) -> Campaign:
+    """Check the settings that `learn` and `synthesize` share."""
+    steps = whole("steps", steps)
+    if isinstance(n_jobs, bool) or not isinstance(n_jobs, int) or n_jobs == 0:
+        raise ArgumentError(f"n_jobs must be a number of workers, or -1 for all, got {n_jobs!r}")
+    earlier = resume.counts if isinstance(resume, LearnedEnv) else resume
+    if not isinstance(earlier, Counts | None):
+        raise ArgumentError(f"resume takes a learned model or its counts, got {resume!r}")
+    simulator = Simulator(env)
+    cells: Blueprint | Abstraction
+    if earlier is None and abstraction is None:
+        cells = _blueprint(simulator, is_agent, **cell_settings)
+    else:
+        others = {**cell_settings, "refine": refine, "abstraction": earlier and abstraction}
+        cells = reused(earlier or abstraction, others)
+        _check_fit(cells, simulator, is_agent)
+    if refine and not (isinstance(cells, Blueprint) and cells.open_features):
+        raise ArgumentError("refine=True needs real features for which bins gives no edges")
+    return Campaign(
+        simulator=simulator,
+        cells=cells,
+        steps=steps,
+        guarantee=guarantee,
+        seed=secrets.randbits(62) if seed is None else whole("seed", seed, least=0),
+        n_jobs=n_jobs,
+        objective=None if objective is None else Objective.parse(objective),
+        refine=refine,
+        earlier=earlier,
+    )
+
+
+def reused(source: object, settings: dict[str, Any]) -> Abstraction:
+    """The abstraction of an earlier model, with which no other setting may compete."""
+    if not isinstance(source, AbstractionMapper | Counts):
+        raise ArgumentError(f"abstraction takes what get_abstraction_map() returns, got {source!r}")
+    if given := [name for name, value in settings.items() if value is not None]:
+        raise ArgumentError(
+            f"the earlier model settles the cells, labels and actions; drop {given[0]}="
+        )
+    return source.abstraction
+
+
+def _blueprint(
+    simulator: Simulator,
+    is_agent: bool,
+    *,
+    bins: Bins,
+    labels: LabelsLike,
+    features: Features,
+    action_bins: ActionBins,
+) -> Blueprint:
+    if is_agent and action_bins is not None:
+        raise ArgumentError(
+            "the chain of a policy takes its actions as they are; drop action_bins="
+        )
+    actions = AGENT if is_agent else actions_of(simulator.action_space, action_bins)
+    space = simulator.observation_space
+    return draw_blueprint(space, simulator.example, actions, read_labels(labels), features, bins)
+
+
+def _check_fit(abstraction: Abstraction, simulator: Simulator, is_agent: bool) -> None:
+    actions = abstraction.actions
+    if actions.is_agent != is_agent:
+        advice = "is the chain of a policy; pass" if actions.is_agent else "is an MDP; drop"
+        raise ArgumentError(f"the earlier model {advice} policy=")
+    fits = is_agent or _has_actions(simulator.action_space, actions)
+    if not (fits and _has_cells(simulator.observation_space, abstraction)):
+        raise ArgumentError("the earlier model is of an environment with other spaces")
+
+
+def _has_actions(space: Space[Any], actions: ActionSet) -> bool:
+    if actions.is_binned:
+        return space.contains(actions.map.action_of(0))
+    return actions_of(space, None).size == actions.size
+
+
+def _has_cells(space: Space[Any], abstraction: Abstraction) -> bool:
+    if not (parts := abstraction.cells.reader.parts):
+        return True
+    if parts != parts_of(space):
+        return False
+    if not (abstraction.is_lossless and abstraction.nr_cells):
+        return True
+    return abstraction.nr_cells == math.prod(high - low + 1 for low, high, _ in extents_of(space))
