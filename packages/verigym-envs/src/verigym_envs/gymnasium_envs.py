@@ -6,6 +6,8 @@ import gymnasium
 from gymnasium.envs.registration import EnvSpec
 from gymnasium.vector import AutoresetMode, VectorEnv
 
+from verigym_core.batches import batch_of_one
+from verigym_core.bindings.actions import ActionMap
 from verigym_core.errors import ArgumentError
 
 
@@ -22,3 +24,11 @@ def autoreset_mode_of(env: VectorEnv[Any, Any, Any]) -> AutoresetMode:
     """Vector environments over one class share its metadata, so their own attribute comes first."""
     stated = env.metadata.get("autoreset_mode", AutoresetMode.NEXT_STEP)
     return AutoresetMode(getattr(env.unwrapped, "autoreset_mode", stated))
+
+
+def batch_of_action(action: Any, actions: ActionMap) -> Any:
+    """One action as a batch. A tuple has parts if the space has, and is else a row of numbers."""
+    has_parts = actions.table is not None and actions.table.dtype.names
+    if has_parts and isinstance(action, tuple):
+        return tuple(map(batch_of_one, action))
+    return batch_of_one(action)

@@ -10,11 +10,11 @@ from gymnasium.wrappers import Autoreset
 from numpy.typing import ArrayLike
 
 from verigym_core.arrays import BoolArray
-from verigym_core.batches import batch_of_one
 from verigym_core.environments.interfaces import Info
 from verigym_core.environments.misuse import outside_action_space
 from verigym_core.environments.wrapping import wrappers_of
 from verigym_core.errors import ArgumentError
+from verigym_envs.gymnasium_envs import batch_of_action
 from verigym_envs.shielding.comparison import refuse
 from verigym_envs.shielding.guard import Correction, Guard
 from verigym_envs.shielding.matching import match_single
@@ -57,8 +57,7 @@ class _ShieldWrapper(gymnasium.Wrapper[Any, Any, Any, Any], RecordConstructorArg
 
     def step(self, action: Any) -> tuple[Any, Any, bool, bool, Info]:
         if self._actions.table is not None:
-            parts = tuple(map(batch_of_one, action)) if isinstance(action, tuple) else None
-            batch = parts or batch_of_one(action)
+            batch = batch_of_action(action, self._actions)
             self._action[:] = proposed_numbers(batch, 1, self._actions, self.action_space)
         else:
             try:

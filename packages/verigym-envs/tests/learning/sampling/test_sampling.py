@@ -190,3 +190,11 @@ def test_a_wrapper_for_observations_keeps_the_rewards_that_the_environment_state
     env = TimeAwareObservation(gymnasium.make("FrozenLake-v1"), flatten=False)
     report = evaluate(env, lambda obs: 0, 20)
     assert report.mean_return == 0 < report.return_interval.upper
+
+
+@pytest.mark.parametrize(
+    "space", [spaces.Tuple([spaces.Discrete(2)] * 2), spaces.MultiDiscrete([2, 2])]
+)
+def test_an_exploring_policy_may_act_with_a_tuple(space):
+    env = ScriptedEnv(spaces.Discrete(4), 0, lambda e, a: (int(2 * a[0] + a[1]), 0, True), space)
+    assert seen_moves(learn(env, 100, exploration=lambda obs: (1, 0))) == {(0, 2, True)}

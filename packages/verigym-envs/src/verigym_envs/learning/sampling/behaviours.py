@@ -9,10 +9,11 @@ import numpy as np
 from numpy.random import Generator
 
 from verigym_core.arrays import AnyArray, BoolArray, FloatArray, IndexArray
-from verigym_core.batches import batch_of_one, batch_size, item_of
+from verigym_core.batches import batch_size, item_of
 from verigym_core.bindings.cells import CellMap
 from verigym_core.errors import ArgumentError
 from verigym_core.policies.base import AgentPolicy, FunctionPolicy, Info, PolicyClass
+from verigym_envs.gymnasium_envs import batch_of_action
 from verigym_envs.learning.abstraction.spaces import ActionSet
 from verigym_envs.learning.sampling.simulator import Batching
 
@@ -144,7 +145,7 @@ class Following(Behaviour):
             is_number = actions.map.table is None and isinstance(action, int | np.integer)
             if is_number and 0 <= action < actions.size:
                 return int(action), action
-            number = int(numbers_of(actions, batch_of_one(action))[0])
+            number = int(numbers_of(actions, batch_of_action(action, actions.map))[0])
             return number, actions.map.action_of(number)
 
         return choose
