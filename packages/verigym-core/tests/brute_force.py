@@ -89,6 +89,27 @@ def random_tiny(rng, *, intervals, game, signs=(0, 1), most_states=4, most_choic
     )
 
 
+def random_leaky(rng, *, game, signs):
+    """Like a learned model: most choices may stay put, or leak to the goal, a trap or a gamble."""
+    size = rng.randint(2, 3)
+    goal, trap, gamble = size, size + 1, size + 2
+    half, nothing = (Fraction(1, 2),) * 2, (0, 0)
+
+    def choice(state):
+        stays = rng.choice([state, rng.randrange(size)])
+        leaks = rng.sample([t for t in range(size + 3) if t != stays], 2)
+        branches = {t: (rng.choice([0, 0, 0, Fraction(1, 8)]), Fraction(1, 4)) for t in leaks}
+        reward = rng.choice([0, 0, 0, rng.choice(signs)])
+        return Choice((reward, reward), {stays: (Fraction(1, 2), 1), **branches})
+
+    choices = [[choice(state) for _ in range(rng.choice([1, 1, 2]))] for state in range(size)]
+    choices += [[Choice(nothing, {state: (1, 1)})] for state in (goal, trap)]
+    toll = rng.choice(signs)
+    choices.append([Choice((toll, toll), {goal: half, rng.choice([trap, 0]): half})])
+    owners = [*(rng.randint(0, 1) for _ in range(size)), 1, 0, 0] if game else None
+    return Tiny(choices, owners, frozenset([goal]), frozenset(range(size + 3)) - {trap}, True)
+
+
 def optimum(tiny, evaluate, direction, nature):
     """The value of each state. `evaluate` solves a chain, given its rows and rewards."""
     states = range(len(tiny.choices))

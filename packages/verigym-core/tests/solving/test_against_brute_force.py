@@ -29,6 +29,8 @@ seeded = settings(derandomize=True, deadline=None, max_examples=150, database=No
 @st.composite
 def tiny_models(draw, signs=(0, 1)):
     rng, intervals = random.Random(draw(st.integers(0, 2**32))), draw(st.booleans())
+    if intervals and draw(st.booleans()):
+        return oracle.random_leaky(rng, game=draw(st.booleans()), signs=signs)
     return oracle.random_tiny(
         rng,
         intervals=intervals,
@@ -79,20 +81,23 @@ def assert_sound(question, direction, nature, **options):
     assert_between(result.lower_values, exact, result.upper_values)
     achieved = oracle.optimum(tiny.under(result.policy.get_action), evaluate, direction, nature)
     assert_attained(result, achieved, direction)
-    return result
+    return result, achieved
 
 
 def assert_solves(question, direction, nature, **options):
-    result = assert_sound(question, direction, nature, **options)
+    result, achieved = assert_sound(question, direction, nature, **options)
     assert result.converged
     slack = 1e-5 if "discount" in result.query else 1e-200
     assert result.lower_values == pytest.approx(result.upper_values, rel=1e-6, abs=slack)
+    return result, achieved
 
 
 @settings(seeded, max_examples=600)
 @given(questions(), SIGNS, SIGNS)
 def test_bounds_contain_the_optimum_and_the_policy_attains_them(question, direction, nature):
-    assert_solves(question, direction, nature)
+    result, achieved = assert_solves(question, direction, nature)
+    verified = check(result.model, result.query, policy=result.policy)
+    assert_between(verified.lower_values, achieved, verified.upper_values)
 
 
 @seeded

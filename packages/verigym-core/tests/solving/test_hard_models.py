@@ -104,6 +104,13 @@ def test_an_end_component_whose_exit_takes_exponentially_long_to_reach():
     assert result.policy.get_action(top) == 1
 
 
+def test_nature_picks_the_way_out_of_a_state_in_which_it_can_wait():
+    rows = [(0, 0, 0, [0.5, 1]), (0, 0, 1, [0, 0.25]), (0, 0, 2, [0, 0.25])]
+    rows += [(1, 0, 3, [0.25, 0.25]), (1, 0, 4, [0.75, 0.75]), (2, 0, 3, [0.5, 0.5])]
+    model = from_rows([*rows, (2, 0, 4, [0.5, 0.5])], labels={"harm": [3]})
+    assert_tight(check(model, 'Pminmax=? [F "harm"]'), 0.5)
+
+
 def test_errors_do_not_add_up_along_many_small_components():
     pairs, leak = 20_000, 2.0**-14
     lost, rows = 2 * pairs + 1, []

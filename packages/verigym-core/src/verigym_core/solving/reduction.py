@@ -217,6 +217,8 @@ def _fill_rows(
                 continue
             # Nature can stay and let one optional branch leak: each is a certain way out.
             splitting = treatments[choice] == _SPLIT
+            if splitting:  # It is nature who picks among them, whoever owns the state.
+                copy.signs[place] = SEEKER
             last = system.branch_starts[choice + 1]
             for branch in range(system.branch_starts[choice], last):
                 successor = places[system.successors[branch]]
