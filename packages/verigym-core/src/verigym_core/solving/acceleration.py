@@ -1,30 +1,20 @@
-"""Inexact policy iteration: a Bellman sweep picks the choices, and a linear solver follows them.
+"""Inexact policy iteration: Bellman sweeps pick the choices, and a correction follows them.
 
-The linear solver is the cheapest that still makes progress: Gauss-Seidel sweeps, then a Krylov
-method, then a factorisation. None of this is trusted; it only supplies estimates to certificates.
+None of this is trusted; it only supplies estimates to certificates.
 """
 
-from enum import Enum, auto
-from functools import cached_property, partial
+from functools import cached_property
 
 import numpy as np
 
-from verigym_core.arrays import FloatArray
-from verigym_core.solving import correction, large_chains
 from verigym_core.solving.component import Component
+from verigym_core.solving.newton import FAR_OFF, Corrector
 from verigym_core.solving.regions import SEEKER
-from verigym_core.solving.threads import abandonable
+from verigym_core.solving.topological import LARGEST_EASY
 
-_SWEEPS_PER_ROUND = 12
-_KRYLOV_ITERATIONS = 200
-_WIDEST_FACTORISATION = 2500
 _PATIENCE = 30  # Rounds without progress.
-
-
-class _Method(Enum):
-    SWEEPS = auto()
-    KRYLOV = auto()
-    FACTORS = auto()
+_ROUNDS_OF_SPREADING = 6
+_SWEEPS_BOTH_WAYS = 2
 
 
 class _Progress:
@@ -33,17 +23,17 @@ class _Progress:
     def __init__(self) -> None:
         self._changes = [np.inf, np.inf]
         self._least_change = self._fewest_switches = np.inf
-        self._total = -np.inf
+        self._total, self._farthest = -np.inf, 0.0
         self.stalled = 0.0
 
     def is_slow(self, change: float, switches: int) -> bool:
         """Whether sweeps no longer do. While values spread they do best, and never overshoot."""
         self._changes.append(change)
-        is_spreading = change > 2e-3 and switches > 0 and len(self._changes) <= 40
+        is_spreading = change > 2e-3 and switches > 0 and len(self._changes) <= _ROUNDS_OF_SPREADING
         return not is_spreading and change > 0.3 * self._changes[-3]
 
-    def record(self, change: float, switches: int, total: float) -> None:
-        """Count the rounds since either figure reached a new low.
+    def record(self, change: float, switches: int, total: float, travelled: float) -> None:
+        """Count the rounds since either figure reached a new low, or the values a new magnitude.
 
         A rising `total` after a switch counts for little: a good choice can spread slowly.
         """
@@ -51,25 +41,27 @@ class _Progress:
             self._least_change = min(self._least_change, change)
             self._fewest_switches = min(self._fewest_switches, switches or np.inf)
             self.stalled = 0
+        elif travelled > self._farthest + 0.5:
+            self._farthest, self.stalled = travelled, 0
         else:
             self.stalled += 0.05 if switches and total > self._total else 1
         self._total = total
 
 
 class PolicyIteration:
-    """Improves the estimate of one component.
-
-    Attributes:
-        passes: About how many Bellman sweeps the work so far was worth.
-    """
+    """Improves the estimate of one component."""
 
     def __init__(self, component: Component) -> None:
         self._component = component
-        self._method = _Method.SWEEPS
+        self.corrector = Corrector(component)
         self._inertia = 0.0
-        self._krylov_failures = 0
         self._takes_turns = False
-        self.passes = 0
+        self._sweeps = 0
+
+    @property
+    def passes(self) -> int:
+        """About how many Bellman sweeps the work so far was worth."""
+        return self._sweeps + self.corrector.passes
 
     def converge(self, tolerance: float) -> float | None:
         """Go on until a sweep moves no state by more than `tolerance`.
@@ -81,37 +73,65 @@ class PolicyIteration:
         return self._converge(tolerance, held=0)
 
     def _converge(self, tolerance: float, held: int) -> float | None:
-        component, progress = self._component, _Progress()
-        choices = component.work.choices[component.states]
+        component, corrector, progress = self._component, self.corrector, _Progress()
         is_creeping = False
         while progress.stalled <= _PATIENCE:
-            before = choices.copy()
-            if is_creeping:
-                # Against the order of the states, a good choice spreads by one state a sweep.
-                component.sweep(self._inertia, held, backwards=True)
-            change = component.sweep(self._inertia, held)
-            self.passes += 1
-            switches = int(np.count_nonzero(before != choices))
+            size_before = 0.0 if corrector.may_solve else np.abs(component.estimate).sum()
+            change, switches = self._improve(tolerance, held, is_creeping)
             if max(change, self._inertia) <= tolerance:
                 return max(change, self._inertia)
             is_creeping = change > 1 and switches > 0
-            if self._method is _Method.SWEEPS:
-                self._method = (
-                    _Method.KRYLOV if progress.is_slow(change, switches) else self._method
-                )
-            else:
-                progress.record(change, switches, self._favoured(held) * component.estimate.sum())
-                if progress.stalled > _PATIENCE / 2 and self._can_factorise:
-                    self._method = _Method.FACTORS
+            if corrector.may_solve:
+                total = self._favoured(held) * component.estimate.sum()
+                progress.record(change, switches, total, abs(corrector.travelled))
                 self._takes_turns |= progress.stalled > 2 or component.is_contested
-            goal = max(change * (3e-2 if switches else 1e-4), tolerance / 100)
-            noise = self._correct(goal)
+            elif progress.is_slow(change, switches):
+                corrector.may_solve = True
+                if change > FAR_OFF and np.abs(component.estimate).sum() < size_before:
+                    self._restart_from_zero()
+            reduction = 1e-4 if not switches else 2e-3 if corrector.is_solving else 3e-2
+            goal = max(change * reduction, tolerance / 100)
+            noise = corrector.correct(change, goal, is_settled=not switches)
             # Choices that follow the solver's noise would linger wherever it erred upwards.
             self._inertia = max(min(noise, goal), tolerance / 100)
             if self._takes_turns and not held and self._leader:
                 # Two sides that react at once can chase each other for ever.
                 self._converge(max(goal / 10, tolerance / 10), self._leader)
         return None
+
+    def _improve(self, tolerance: float, held: int, is_creeping: bool) -> tuple[float, int]:
+        """Pick better choices; return the last sweep's change, and how many the first switched.
+
+        Against the order of the states, a good choice spreads by one state a sweep. So sweeps go
+        both ways where that shows, and several times where a correction costs far more than they.
+        """
+        change, switches = self._sweep(held, both_ways=is_creeping)
+        more = switches
+        for _ in range(_SWEEPS_BOTH_WAYS if self.corrector.is_solving else 0):
+            if not more or change <= tolerance:
+                break
+            change, more = self._sweep(held, both_ways=True)
+        return change, switches
+
+    def _sweep(self, held: int, *, both_ways: bool) -> tuple[float, int]:
+        component = self._component
+        choices = component.work.choices[component.states]
+        before = choices.copy()
+        if both_ways:
+            component.sweep(self._inertia, held, backwards=True)
+        change = component.sweep(self._inertia, held)
+        self._sweeps += 1 + both_ways
+        return change, int(np.count_nonzero(before != choices))
+
+    def _restart_from_zero(self) -> None:
+        """Let a probability grow instead of shrink, which finds tiny values in far fewer rounds."""
+        component, plan = self._component, self._component.plan
+        is_probability = np.isfinite(plan.ceiling - plan.floor) and component.system.discount == 1
+        is_large = component.size > LARGEST_EASY
+        if is_probability and is_large and not component.is_contested:
+            component.estimate[:], self._inertia = 0, 0.0
+            for backwards in (False, True, False):
+                component.sweep(backwards=backwards)
 
     def _favoured(self, held: int) -> int:
         """The sign of the side that policy iteration is improving for."""
@@ -125,70 +145,3 @@ class PolicyIteration:
         if system.has_intervals:
             return -system.nature if -system.nature in choosers else 0
         return SEEKER if len(choosers) == 2 else 0
-
-    def durations(self) -> FloatArray | None:
-        """How many times a relative residual adds up from each state, under the current choices."""
-        chain, size = self._linearise(), self._component.size
-        chain.residual[:size] = 1
-        if (
-            self._method is _Method.SWEEPS
-            and correction.relax(chain, size, chain.correction, 0.3, 100) > 0.3
-        ):
-            self._method = _Method.KRYLOV
-        if self._method is not _Method.SWEEPS and self._solve(0.3) > 0.3:
-            return None
-        durations = chain.correction[:size].copy()
-        return durations if np.isfinite(durations).all() and durations.min() > 0 else None
-
-    def _correct(self, goal: float) -> float:
-        """Correct the estimate; return how far the solver may have overshot in any one step."""
-        component, chain, noise = self._component, self._linearise(), 0.0
-        if self._method is _Method.SWEEPS:
-            correction.relax(chain, component.size, chain.correction, goal / 100, _SWEEPS_PER_ROUND)
-            self.passes += _SWEEPS_PER_ROUND // 3
-        else:
-            noise = self._solve(goal)
-        correction.apply_correction(
-            component.plan, component.work, component.first, component.last, chain
-        )
-        return noise
-
-    def _linearise(self) -> correction.Chain:
-        component = self._component
-        correction.linearise(
-            component.system, component.work, component.first, component.last, component.chain
-        )
-        return component.chain
-
-    def _solve(self, goal: float) -> float:
-        """Solve the chain to a residual of `goal`; return what is left if it may overshoot."""
-        chain, size = self._component.chain, self._component.size
-        if size <= correction.LARGEST_DENSE:
-            correction.solve_densely(chain, size)
-            return 0.0
-        if self._method is _Method.KRYLOV:
-            if (
-                correction.relax(chain, size, chain.correction, goal / 100, _SWEEPS_PER_ROUND)
-                <= goal
-            ):
-                return 0.0
-            left, iterations = large_chains.bicgstab(chain, self._space, goal, _KRYLOV_ITERATIONS)
-            self.passes += iterations
-            if left <= goal or not self._can_factorise:
-                return left
-            self._krylov_failures += 1
-            if self._krylov_failures > 2:  # A single failure may be due to passing choices.
-                self._method = _Method.FACTORS
-        self.passes += _KRYLOV_ITERATIONS
-        factorising = partial(large_chains.factorise, chain, size)
-        chain.correction[:size] = abandonable(factorising, self._component.check_time)
-        return 0.0
-
-    @cached_property
-    def _can_factorise(self) -> bool:
-        component = self._component
-        return large_chains.breadth(component.chain, component.size) <= _WIDEST_FACTORISATION
-
-    @cached_property
-    def _space(self) -> FloatArray:
-        return np.empty((7, self._component.size))

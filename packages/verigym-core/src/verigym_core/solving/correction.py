@@ -3,6 +3,9 @@
 With the residual r of the estimate, the correction d solves d = r + P d. Each entry is scaled by
 its value, so that tiny values are corrected as accurately as large ones. Nothing here has to be
 exact, since certificates judge the outcome.
+
+Values of one sign can be wrong by hundreds of orders of magnitude. The same equations then hold
+for their logarithms, to first order, with each branch weighed by its share of the next value.
 """
 
 from typing import NamedTuple
@@ -20,12 +23,23 @@ LARGEST_DENSE = 256
 """Up to this many states, a chain is solved by Gaussian elimination."""
 
 
+class Rows(NamedTuple):
+    """A sparse matrix."""
+
+    starts: Indices
+    columns: Indices
+    weights: FloatArray
+
+    @classmethod
+    def with_room_for(cls, size: int, entries: int) -> "Rows":
+        """Only the pages that get written take memory."""
+        return cls(np.zeros(size + 1, np.uint32), np.empty(entries, np.uint32), np.empty(entries))
+
+
 class Chain(NamedTuple):
     """Room for the scaled equations of any one component, without self-loops and ways out."""
 
-    starts: Indices
-    successors: Indices
-    probabilities: FloatArray
+    steps: Rows
     residual: FloatArray
     scales: FloatArray
     correction: FloatArray
@@ -33,12 +47,10 @@ class Chain(NamedTuple):
 
     @classmethod
     def with_room_for(cls, system: System) -> "Chain":
-        """Only the pages that get written take memory."""
-        nr_states, nr_branches = system.nr_states, len(system.successors)
+        """Room for the whole system."""
+        nr_states = system.nr_states
         return cls(
-            np.zeros(nr_states + 1, np.uint32),
-            np.empty(nr_branches, np.uint32),
-            np.empty(nr_branches),
+            Rows.with_room_for(nr_states, len(system.successors)),
             np.empty(nr_states),
             np.empty(nr_states),
             np.empty(nr_states),
@@ -47,7 +59,9 @@ class Chain(NamedTuple):
 
 
 @lean_kernel
-def linearise(system: System, work: Work, first: int, last: int, chain: Chain) -> None:
+def linearise(
+    system: System, work: Work, first: int, last: int, chain: Chain, logarithmic: bool
+) -> None:
     """Fill `chain` for the states from `first` up to `last`, and clear its correction."""
     estimate, discount, offset = work.estimate, system.discount, unsigned(first)
     size, filled = unsigned(last - first), unsigned(0)
@@ -56,27 +70,34 @@ def linearise(system: System, work: Work, first: int, last: int, chain: Chain) -
         choice = work.choices[state]
         if has_intervals(system):
             resolve(system, choice, estimate)
-        value, drift, leaving, begin = estimate[state], 0.0, 0.0, filled
+        value, drift, expected, leaving, begin = estimate[state], 0.0, 0.0, 0.0, filled
         for branch in range(*span(system.branch_starts, choice)):
             successor, probability = system.successors[branch], system.probabilities[branch]
             if successor != state and probability > 0:
                 drift += probability * (estimate[successor] - value)
+                expected += probability * estimate[successor]
                 leaving += probability
                 column = unsigned(successor) - offset  # Wraps around for an earlier component.
                 if column < size:
-                    chain.successors[filled], chain.probabilities[filled] = column, probability
+                    chain.steps.columns[filled], chain.steps.weights[filled] = column, probability
                     filled += unsigned(1)
         ending = 1 - discount + discount * leaving
         repeats = 1 / ending if ending > 0 else 1.0
         residual = (system.rewards[choice] + discount * drift - (1 - discount) * value) * repeats
-        scale = magnitude(value, work.unit) + abs(residual)
-        shrink = 1 / scale
-        chain.residual[row], chain.scales[row], chain.correction[row] = residual * shrink, scale, 0
-        chain.starts[row + unsigned(1)] = filled
+        scale = magnitude(value, work.unit)
+        if logarithmic:
+            shrink = 1 / magnitude((system.rewards[choice] + discount * expected) * repeats, 0.0)
+            residual = -np.log(scale * shrink)
+        else:
+            scale += abs(residual)
+            shrink = 1 / scale
+            residual *= shrink
+        chain.residual[row], chain.scales[row], chain.correction[row] = residual, scale, 0
+        chain.steps.starts[row + unsigned(1)] = filled
         for entry in range(begin, filled):
-            chain.probabilities[entry] *= discount * repeats * shrink
+            chain.steps.weights[entry] *= discount * repeats * shrink
     for entry in range(filled):
-        chain.probabilities[entry] *= chain.scales[chain.successors[entry]]
+        chain.steps.weights[entry] *= chain.scales[chain.steps.columns[entry]]
 
 
 @lean_kernel
@@ -92,11 +113,12 @@ def apply_correction(plan: Plan, work: Work, first: int, last: int, chain: Chain
 
 
 @lean_part
-def row_product(chain: Chain, row: int, vector: FloatArray) -> float:
-    """One entry of P times `vector`."""
-    total = 0.0
-    for entry in range(*span(chain.starts, row)):
-        total += chain.probabilities[entry] * vector[chain.successors[entry]]
+def row_product(rows: Rows, row: int, vector: FloatArray) -> float:
+    """One entry of `rows` times `vector`."""
+    (entry, last), total = span(rows.starts, row), 0.0
+    while entry < last:  # Rows are short, and a counted loop would be unrolled at a loss.
+        total += rows.weights[entry] * vector[rows.columns[entry]]
+        entry += unsigned(1)
     return total
 
 
@@ -107,7 +129,7 @@ def relax(chain: Chain, size: int, vector: FloatArray, goal: float, most: int) -
     for _ in range(most):
         largest = 0.0
         for row in range(unsigned(size)):
-            value = chain.residual[row] + row_product(chain, row, vector)
+            value = chain.residual[row] + row_product(chain.steps, row, vector)
             change, vector[row] = abs(value - vector[row]), value
             largest = change if change > largest else largest
         if largest <= goal:
@@ -123,8 +145,8 @@ def solve_densely(chain: Chain, size: int) -> None:
         line = dense[row * size :]
         for column in range(end):
             line[column] = 0
-        for entry in range(*span(chain.starts, row)):
-            line[chain.successors[entry]] += chain.probabilities[entry]
+        for entry in range(*span(chain.steps.starts, row)):
+            line[chain.steps.columns[entry]] += chain.steps.weights[entry]
         gain = chain.residual[row]
         for earlier in range(row):
             share, above = line[earlier], dense[earlier * size :]

@@ -31,7 +31,7 @@ def accelerate(component: Component, share: float) -> bool:
         if prover.prove(share, residual, 3):
             return True
         # Where values are flat, no concave function gives slack. The expected time to leave does.
-        durations = iteration.durations()
+        durations = iteration.corrector.durations()
         longest = np.inf if durations is None else float(durations.max())
         affordable = 0.45 * share / longest
         if durations is not None and affordable > 1.5 * residual:

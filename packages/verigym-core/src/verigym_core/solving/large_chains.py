@@ -1,94 +1,128 @@
-"""Solvers for the correction of a large component, where sweeps are too slow."""
+"""Solves for the correction of a large component, where sweeps are too slow."""
+
+from collections.abc import Callable
 
 import numpy as np
 
 from verigym_core.arrays import FloatArray
-from verigym_core.compiled import lean_kernel, lean_part, signed, unsigned
-from verigym_core.solving.correction import Chain, relax, row_product
+from verigym_core.compiled import lean_kernel, unsigned
+from verigym_core.solving.correction import Chain, row_product
+from verigym_core.solving.factors import Factors, eliminate_from, substitute
+
+_FINEST_THRESHOLD, _FIRST_THRESHOLD, _ROUGH_THRESHOLD = 1e-14, 5e-3, 3e-2
+_FEW_ITERATIONS, _MOST_ITERATIONS = 8, 40
+# Efforts count visits to an entry of the factors.
+_EFFORT_PER_STATE, _EFFORT_AT_ANY_SIZE, _EFFORT_PER_CALL = 600, 2_000_000, 50_000_000
+_MOST_DOUBLINGS = 5
+_FEW_ENTRIES_PER_STATE, _ROOM_PER_STATE, _ROOM_AT_ANY_SIZE = 12, 40, 4_000_000
+
+
+class ChainSolver:
+    """BiCGSTAB, preconditioned by incomplete factors that get finer while it is slow.
+
+    Attributes:
+        passes: About how many Bellman sweeps the work so far was worth.
+    """
+
+    def __init__(
+        self, chain: Chain, size: int, nr_branches: int, check_time: Callable[[], None]
+    ) -> None:
+        self._chain, self._size, self._check_time = chain, size, check_time
+        entries = min(_ROOM_PER_STATE * size + nr_branches + _ROOM_AT_ANY_SIZE, 2**32 - 1)
+        self._factors = Factors.with_room_for(size, entries)
+        self._threshold, self._finest = _FIRST_THRESHOLD, _FINEST_THRESHOLD
+        self._effort = _EFFORT_PER_STATE * size + 4 * nr_branches + _EFFORT_AT_ANY_SIZE
+        self._doublings = 0
+        self.passes = 0
+
+    def solve(self, goal: float, leak: float) -> float:
+        """Solve (1 + leak) d = r + P d until no residual exceeds `goal`; return the largest."""
+        while not self._factorise(leak):
+            self._threshold = self._finest = 3 * self._threshold
+        left, iterations = self._iterate(goal, leak)
+        self.passes += 10 + 4 * iterations
+        if left > goal:
+            self._try_harder()
+        elif iterations > _FEW_ITERATIONS:
+            self._threshold = max(self._threshold / 3, self._finest)
+        elif iterations == 1 and self._factors.nr_entries > _FEW_ENTRIES_PER_STATE * self._size:
+            self._threshold *= 2 if self._threshold < _ROUGH_THRESHOLD / 2 else 1
+        return left
+
+    def _try_harder(self) -> None:
+        if self._doublings < _MOST_DOUBLINGS:
+            self._doublings += 1
+            self._effort *= 2
+            self._finest = max(self._finest / 3, _FINEST_THRESHOLD)
+        self._threshold = max(self._threshold / 30, self._finest)
+
+    def _factorise(self, leak: float) -> bool:
+        """Give up as soon as the pace shows that the factors would cost too much."""
+        share, state, spent = min(self._effort // 8, _EFFORT_PER_CALL), 0, 0
+        while state < self._size:
+            if spent > self._effort * (state / self._size + 0.15):
+                return False
+            self._check_time()
+            state = eliminate_from(self._chain, self._factors, leak, self._threshold, state, share)
+            spent += share
+        return True
+
+    def _iterate(self, goal: float, leak: float) -> tuple[float, int]:
+        """Leave the best iterate as the correction; return its residual and the iterations."""
+        chain, size = self._chain, self._size
+        shadow, correction = chain.residual[:size], chain.correction[:size]
+        current, step, image, second = np.zeros((4, size))
+        residual, direction = shadow.copy(), shadow.copy()
+        best, rho = np.inf, _dot(shadow, shadow)
+        correction[:] = 0
+
+        def precondition(vector: FloatArray, product: FloatArray) -> None:
+            self._check_time()
+            substitute(self._factors, vector, step)
+            _multiply(chain, leak, step, product)
+
+        def advance(length: float, product: FloatArray) -> bool:
+            nonlocal best
+            left = _advance(length, step, product, current, residual)
+            if left < best:
+                best, correction[:] = left, current
+            return best <= goal or not np.isfinite(left)
+
+        with np.errstate(all="ignore"):
+            for iteration in range(1, _MOST_ITERATIONS + 1):
+                precondition(direction, image)
+                if advance(alpha := rho / _dot(image, shadow), image):
+                    return best, iteration
+                precondition(residual, second)
+                if advance(omega := _dot(second, residual) / _dot(second, second), second):
+                    return best, iteration
+                previous, rho = rho, _dot(residual, shadow)
+                direction -= omega * image
+                direction *= rho / previous * alpha / omega
+                direction += residual
+        return best, _MOST_ITERATIONS
+
+
+def _dot(first: FloatArray, second: FloatArray) -> np.float64:
+    # Not `@`, whose threads would spin beside ours.
+    return np.float64(np.einsum("i,i", first, second))
 
 
 @lean_kernel
-def bicgstab(chain: Chain, space: FloatArray, goal: float, most: int) -> tuple[float, int]:
-    """Improve the correction by BiCGSTAB, preconditioned with Gauss-Seidel sweeps.
-
-    It stops when a sweep would change no entry by more than `goal`, or after `most` iterations,
-    and keeps the best iterate. `space` has seven rows of scratch, each as long as the chain.
-
-    Returns:
-        The largest change that a sweep would still make, and the number of iterations.
-    """
-    size, correction = space.shape[1], chain.correction
-    current, residual, shadow, direction = space[0], space[1], space[2], space[3]
-    image, second, swept = space[4], space[5], space[6]
-    for row in range(size):
-        current[row] = swept[row] = correction[row]
-    best, rho = relax(chain, size, swept, goal, signed(1)), 0.0
-    for row in range(size):
-        swept[row] = residual[row] = shadow[row] = direction[row] = swept[row] - current[row]
-        rho += residual[row] * residual[row]
-    for iteration in range(most):
-        alpha = rho / _apply(chain, direction, swept, image, shadow)[0]
-        for row in range(size):
-            swept[row] = residual[row] = residual[row] - alpha * image[row]
-        across, square = _apply(chain, residual, swept, second, residual)
-        omega = across / square if square > 0 else 0.0
-        previous, rho, largest = rho, 0.0, 0.0
-        for row in range(size):
-            current[row] += alpha * direction[row] + omega * residual[row]
-            residual[row] -= omega * second[row]
-            rho += shadow[row] * residual[row]
-            largest = abs(residual[row]) if abs(residual[row]) > largest else largest
-        if not np.isfinite(rho):
-            return best, iteration + 1
-        if largest < best:
-            best = largest
-            for row in range(size):
-                correction[row] = current[row]
-        if best <= goal:
-            return best, iteration + 1
-        beta = rho / previous * alpha / omega
-        for row in range(size):
-            swept[row] = direction[row] = residual[row] + beta * (
-                direction[row] - omega * image[row]
-            )
-    return best, most
-
-
-@lean_part
-def _apply(
-    chain: Chain, vector: FloatArray, swept: FloatArray, image: FloatArray, other: FloatArray
-) -> tuple[float, float]:
-    """Set `image` to `vector` less its sweep; return its products with `other` and with itself."""
-    across = square = 0.0
+def _multiply(chain: Chain, leak: float, vector: FloatArray, product: FloatArray) -> None:
     for row in range(unsigned(len(vector))):
-        swept[row] = row_product(chain, row, swept)
-        image[row] = vector[row] - swept[row]
-        across += image[row] * other[row]
-        square += image[row] * image[row]
-    return across, square
+        product[row] = (1 + leak) * vector[row] - row_product(chain.steps, row, vector)
 
 
-def breadth(chain: Chain, size: int) -> float:
-    """About how many states are equally far from the goal; factorising takes its cube in time."""
-    rows = np.flatnonzero(np.diff(chain.starts[: size + 1]))
-    if len(rows) == 0:
-        return 0.0
-    nearest = np.minimum.reduceat(chain.successors[: chain.starts[size]], chain.starts[rows])
-    return float(np.quantile(rows - nearest, 0.9))
-
-
-def factorise(chain: Chain, size: int) -> FloatArray:
-    """The correction, by sparse LU decomposition; zeros if the equations are singular."""
-    from scipy.sparse import csr_array, eye_array
-    from scipy.sparse.linalg import splu
-
-    starts = chain.starts[: size + 1].astype(np.int32)
-    indices = chain.successors[: starts[-1]].astype(np.int32)
-    steps = csr_array((chain.probabilities[: starts[-1]], indices, starts), (size, size))
-    # The tiny leak keeps a closed cycle, which early choices may form, from being singular.
-    matrix = ((1 + 1e-14) * eye_array(size) - steps).tocsc()
-    try:
-        factors = splu(matrix, "COLAMD", diag_pivot_thresh=0)
-    except RuntimeError:
-        return np.zeros(size)
-    return np.asarray(factors.solve(chain.residual[:size]))
+@lean_kernel
+def _advance(
+    length: float, step: FloatArray, product: FloatArray, current: FloatArray, residual: FloatArray
+) -> float:
+    """Move along `step`, whose image is `product`; return the largest entry of the residual."""
+    largest = total = 0.0
+    for row in range(unsigned(len(step))):
+        current[row] += length * step[row]
+        residual[row] -= length * product[row]
+        largest = abs(residual[row]) if abs(residual[row]) > largest else largest
+        total += residual[row]
+    return largest if np.isfinite(total) else np.inf
