@@ -92,7 +92,7 @@ def random_tiny(rng, *, intervals, game, signs=(0, 1), most_states=4, most_choic
 def random_leaky(rng, *, game, signs):
     """Like a learned model: most choices may stay put, or leak to the goal, a trap or a gamble."""
     size = rng.randint(2, 3)
-    goal, trap, gamble = size, size + 1, size + 2
+    goal, trap = size, size + 1  # The gamble comes last.
     half, nothing = (Fraction(1, 2),) * 2, (0, 0)
 
     def choice(state):

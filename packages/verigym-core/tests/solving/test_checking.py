@@ -250,7 +250,7 @@ def test_a_result_pickles_with_its_policy(gamble):
         ('Pmax=? [F "gaol"]', {}, 'Did you mean "goal"?'),
         ('P=? [F "goal"]', {}, "write Pmin or Pmax"),
         ('R{"tim"}max=? [C]', {}, 'Did you mean "time"?'),
-        ("R{3}max=? [C]", {}, "there is no reward 3"),
+        ("R{3}max=? [C]", {}, "no reward structure 3"),
         ("Rmax=? [Cdiscount=1.5]", {}, "the discount is 1.5"),
         ("Rmax=? [Cdiscount=0.999999999999]", {}, "from 0 to 1 - 1e-9"),
         ('Pmax=? [F<=-1 "goal"]', {}, "the step bound is -1"),

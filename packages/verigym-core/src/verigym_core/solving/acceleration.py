@@ -23,7 +23,7 @@ class _Progress:
     def __init__(self) -> None:
         self._changes = [np.inf, np.inf]
         self._least_change = self._fewest_switches = np.inf
-        self._total, self._farthest = -np.inf, 0.0
+        self._total, self._growth = -np.inf, 0.0
         self.stalled = 0.0
 
     def is_slow(self, change: float, switches: int) -> bool:
@@ -32,8 +32,8 @@ class _Progress:
         is_spreading = change > 2e-3 and switches > 0 and len(self._changes) <= _ROUNDS_OF_SPREADING
         return not is_spreading and change > 0.3 * self._changes[-3]
 
-    def record(self, change: float, switches: int, total: float, travelled: float) -> None:
-        """Count the rounds since either figure reached a new low, or the values a new magnitude.
+    def record(self, change: float, switches: int, total: float, growth: float) -> None:
+        """Count the rounds since either figure reached a new low, or the values grew manifold.
 
         A rising `total` after a switch counts for little: a good choice can spread slowly.
         """
@@ -41,8 +41,8 @@ class _Progress:
             self._least_change = min(self._least_change, change)
             self._fewest_switches = min(self._fewest_switches, switches or np.inf)
             self.stalled = 0
-        elif travelled > self._farthest + 0.5:
-            self._farthest, self.stalled = travelled, 0
+        elif growth > self._growth:
+            self._growth, self.stalled = growth, 0
         else:
             self.stalled += 0.05 if switches and total > self._total else 1
         self._total = total
@@ -83,7 +83,7 @@ class PolicyIteration:
             is_creeping = change > 1 and switches > 0
             if corrector.may_solve:
                 total = self._favoured(held) * component.estimate.sum()
-                progress.record(change, switches, total, abs(corrector.travelled))
+                progress.record(change, switches, total, corrector.growth)
                 self._takes_turns |= progress.stalled > 2 or component.is_contested
             elif progress.is_slow(change, switches):
                 corrector.may_solve = True

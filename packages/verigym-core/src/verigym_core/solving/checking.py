@@ -1,12 +1,12 @@
 """`check`: the way in to every solver."""
 
 import warnings
-from numbers import Real
 from typing import Literal
 
 import numpy as np
 from numpy.typing import ArrayLike
 
+from verigym_core.arguments import check_amount, check_precision, one_of
 from verigym_core.arrays import FloatArray
 from verigym_core.errors import (
     ArgumentError,
@@ -28,8 +28,6 @@ from verigym_core.solving.posing import number_of
 from verigym_core.solving.result import Result
 from verigym_core.solving.sides import coalition_states
 from verigym_core.solving.subject import Subject
-
-_FINEST_PRECISION = 1e-14
 
 
 def check(
@@ -62,7 +60,9 @@ def check(
         >>> round(result.value, 6), result.lower <= 0.8 <= result.upper
         (0.8, True)
     """
-    _check_settings(precision, time_limit, engine)
+    check_precision(precision)
+    check_amount("time_limit", time_limit, "seconds")
+    one_of("engine", engine, ("native", "storm"))
     # Parsed first, so that a typing mistake does not wait for a large model.
     parsed = parse_property(property) if engine == "native" and isinstance(property, str) else None
     model = as_model(source)
@@ -96,17 +96,6 @@ def check(
         reason = "interrupted" if result.stopped_by else "the precision was not reached"
         warnings.warn(f"{reason}; the bounds so far hold: {result!r}", VeriGymWarning, stacklevel=2)
     return result
-
-
-def _check_settings(precision: float, time_limit: float | None, engine: str) -> None:
-    if not (isinstance(precision, Real) and _FINEST_PRECISION <= precision < 1):
-        raise ArgumentError(
-            f"precision must be from {_FINEST_PRECISION} to below 1, got {precision!r}"
-        )
-    if time_limit is not None and not (isinstance(time_limit, Real) and time_limit >= 0):
-        raise ArgumentError(f"time_limit must be a number of seconds, got {time_limit!r}")
-    if engine not in ("native", "storm"):
-        raise ArgumentError(f'engine must be "native" or "storm", got {engine!r}')
 
 
 def _lookahead(formula: Expression, model: Model) -> float:

@@ -2,16 +2,16 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from itertools import count
 from typing import NamedTuple
 
 import numpy as np
 
-from verigym_core.arrays import BoolArray, FloatArray, IndexArray, rows_of, select_rows
+from verigym_core.arrays import BoolArray, FloatArray, IndexArray
 from verigym_core.logic.syntax import Until
 from verigym_core.solving.bellman import bound_choices
 from verigym_core.solving.measurement import End
 from verigym_core.solving.objective import Objective
+from verigym_core.solving.paths import PathSearch
 from verigym_core.solving.posing import Posing
 from verigym_core.solving.subject import FREE
 
@@ -60,15 +60,6 @@ class Counterexample:
         return "\n".join([heading, *lines])
 
 
-class _Layer(NamedTuple):
-    """The best paths of one length that are worth going on with."""
-
-    states: IndexArray
-    logs: FloatArray
-    parents: IndexArray
-    choices: IndexArray
-
-
 def most_probable_violation(
     posing: Posing, ends: tuple[End, End], failing: BoolArray
 ) -> Counterexample | None:
@@ -87,19 +78,16 @@ def most_probable_violation(
         objective = posing.with_all_choices()[path.weak]
     allowed_at, varying = _allowed_choices(posing, end, objective, attack)
     bad = objective.stop & (objective.final == (not path.weak))
-    layers = _search(
-        objective,
-        _start(end, failing),
-        _branch_logs(objective, end, attack),
-        bad,
-        allowed_at,
-        varying,
-    )
-    if layers is None:
+    search = PathSearch(objective, *_start(end, failing), _branch_logs(objective, end, attack), bad)
+    if objective.steps is None and not varying:
+        visits = search.of_any_length(allowed_at(0))
+    else:
+        visits = search.step_by_step(allowed_at, varying)
+    if visits is None:
         return None
     model, previous = subject.model, 0.0
     steps: list[Step] = []
-    for state, log, choice in layers[:: subject.stride]:
+    for state, log, choice in visits[:: subject.stride]:
         labels = "".join(f' "{name}"' for name, mask in model.labels.items() if mask[state])
         action = model.action_name(int(subject.arena.actions[choice])) if steps else None
         steps.append(
@@ -109,12 +97,11 @@ def most_probable_violation(
     return Counterexample(tuple(steps))
 
 
-def _start(end: End, failing: BoolArray) -> _Layer:
+def _start(end: End, failing: BoolArray) -> tuple[IndexArray, FloatArray]:
     states, probabilities = end.initial
     weights = np.ones(len(states)) if probabilities is None else end.initial.point_probabilities()
     possible = (weights > 0) & failing[states]
-    states, weights = states[possible], weights[possible]
-    return _Layer(states, np.log(weights), states, states)
+    return states[possible], np.log(weights[possible])
 
 
 def _branch_logs(objective: Objective, end: End, attack: int) -> FloatArray:
@@ -147,49 +134,3 @@ def _allowed_choices(
     return lambda step: np.where(
         defending, strategy.choices_at(step).astype(np.int64), FREE
     ), varying
-
-
-def _search(
-    objective: Objective,
-    start: _Layer,
-    logs: FloatArray,
-    bad: BoolArray,
-    allowed_at: Callable[[int], IndexArray],
-    varying: int,
-) -> list[tuple[int, float, int]] | None:
-    """Bellman and Ford's search; the state, log probability and choice of each step of the path."""
-    system = objective.system
-    choice_starts, branch_starts = (s.astype(np.int64) for s in system[:2])
-    layers, best_at = [start], np.full(system.nr_states, -np.inf)
-    best, found, allowed = -np.inf, None, allowed_at(0)
-    for step in count():
-        layer = layers[-1]
-        arrivals = np.where(bad[layer.states], layer.logs, -np.inf)
-        if arrivals.max(initial=-np.inf) > best:
-            best, found = arrivals.max(), (step, int(arrivals.argmax()))
-        parents = np.flatnonzero(~objective.stop[layer.states] & (layer.logs > best))
-        if len(parents) == 0 or step == objective.steps:
-            break
-        if step <= varying:
-            allowed = allowed_at(step)
-        starts, choices = select_rows(choice_starts, layer.states[parents])
-        parents = parents[rows_of(starts)]
-        held_to = allowed[layer.states[parents]]
-        kept = (held_to == FREE) | (held_to == choices)
-        starts, branches = select_rows(branch_starts, choices[kept])
-        parents, choices = parents[kept][rows_of(starts)], choices[kept][rows_of(starts)]
-        states = system.successors[branches].astype(np.int64)
-        reached = _Layer(states, layer.logs[parents] + logs[branches], parents, choices)
-        order = np.lexsort((-reached.logs, states))
-        order = order[np.diff(states[order], prepend=-1) > 0]
-        order = order[reached.logs[order] > best_at[states[order]]]
-        layers.append(_Layer(states[order], reached.logs[order], parents[order], choices[order]))
-        if step + 1 >= varying:  # From here on, coming back later is never better.
-            best_at[layers[-1].states] = layers[-1].logs
-    if found is None:
-        return None
-    (last, place), path = found, []
-    for layer in reversed(layers[: last + 1]):
-        path.append((int(layer.states[place]), float(layer.logs[place]), int(layer.choices[place])))
-        place = int(layer.parents[place])
-    return path[::-1]

@@ -17,6 +17,7 @@ from verigym_core.solving.system import TINY
 
 _SWEEPS_PER_ROUND = 12
 _LEAST_RADIUS, _FIRST_RADIUS, _MOST_RADIUS = 3.0, 30.0, 600.0
+_MOST_IDLE_STEPS = 15  # Steps in logarithms are quick while values grow, but crawl if they shrink.
 FAR_OFF = 2e-2
 """With a larger relative residual, values may be wrong by orders of magnitude."""
 
@@ -27,7 +28,7 @@ class Corrector:
     Attributes:
         may_solve: Whether a linear solver may take over from the sweeps.
         is_solving: Whether it had to.
-        travelled: The mean change in the logarithm of the values, over all far-off steps.
+        growth: The most, roughly, that far-off steps have added to the mean logarithm of a value.
     """
 
     def __init__(self, component: Component) -> None:
@@ -35,7 +36,7 @@ class Corrector:
         self._radius, self._passes = _FIRST_RADIUS, 0
         self._last_change = self._last_step = np.inf
         self.may_solve = self.is_solving = False
-        self.travelled = 0.0
+        self.growth, self._mean_step_sum, self._idle = 0.0, 0.0, 0
 
     @property
     def passes(self) -> int:
@@ -51,7 +52,7 @@ class Corrector:
         if self.is_solving or not self._solve_cheaply(self._linearise(), goal / 100, goal):
             radius = self._radius / 3 if change > 1.5 * self._last_change else self._radius * 2
             self._radius, self._last_change = min(max(radius, _LEAST_RADIUS), _MOST_RADIUS), change
-            if change > FAR_OFF and component.work.unit == 0:
+            if change > FAR_OFF and component.work.unit == 0 and self._idle < _MOST_IDLE_STEPS:
                 return self._correct_logarithms(min(change, 1))
             noise = self._solve(change, goal, self._radius * (100 if is_settled else 1))
         correction.apply_correction(
@@ -93,7 +94,10 @@ class Corrector:
         component, chain = self._component, self._linearise(logarithmic=True)
         noise = self._solver.solve(change / 100, change / self._radius)
         steps = chain.correction[: component.size].clip(-self._radius, self._radius)
-        self.travelled, self._last_step = self.travelled + float(steps.mean()), np.inf
+        self._mean_step_sum += float(steps.mean())
+        self._idle, self._last_step = self._idle + 1, np.inf
+        if self._mean_step_sum > self.growth + 0.3:
+            self.growth, self._idle = self._mean_step_sum, 0
         with np.errstate(over="ignore", under="ignore"):
             sizes = np.exp(steps) * chain.scales[: component.size] - TINY
         if np.isfinite(sizes).all():

@@ -13,12 +13,13 @@ import numpy as np
 
 from verigym_core.arrays import AnyArray, BoolArray, FloatArray, lower_ends, rows_of, upper_ends
 from verigym_core.bindings.binding import binding_of
-from verigym_core.errors import PropertyError, UnsupportedError, list_alternatives
+from verigym_core.errors import PropertyError, UnsupportedError
 from verigym_core.logic.evaluation import constant_value
 from verigym_core.logic.printing import to_text
 from verigym_core.logic.syntax import Constant, Cumulative, Expression, Next, Query, Until
 from verigym_core.logic.trees import at
 from verigym_core.models.model import Model
+from verigym_core.models.parts import structure_place
 from verigym_core.solving.objective import Kind, Objective
 from verigym_core.solving.sides import Sides
 from verigym_core.solving.subject import Subject
@@ -208,14 +209,8 @@ class Posing:
         return "losses" if paid.max() <= 0 else "mixed"
 
     def _rewards(self, model: Model) -> FloatArray:
-        names, wanted = list(model.rewards), self.query.reward
-        if isinstance(wanted, str) and wanted not in names:
-            raise self._error(f'unknown reward "{wanted}"; {list_alternatives(wanted, names)}')
-        if not names:
-            raise self._error("the model has no rewards")
-        if isinstance(wanted, int) and not 1 <= wanted <= len(names):
-            raise self._error(f"there is no reward {wanted}; the model has {len(names)}")
-        name = wanted if isinstance(wanted, str) else names[(wanted or 1) - 1]
+        names, where = list(model.rewards), f"in '{to_text(self.query)}': "
+        name = names[structure_place(self.query.reward, names, where)]
         return model.rewards[name].per_choice(model.choice_starts)
 
     def _number(self, expression: Expression) -> float:

@@ -159,7 +159,7 @@ def _converge(
         if change <= tolerance:
             return True
         if not cautious and (change > 0.02 * previous or last - first <= 16):
-            linearise(system, work, first, last, chain, np.bool_(False))
+            linearise(system, work, first, last, chain, False)
             if last - first <= LARGEST_DENSE:
                 solve_densely(chain, last - first)
             else:
