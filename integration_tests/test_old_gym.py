@@ -1,5 +1,8 @@
 """Old gym environments are learned and solved, and old scripts run VeriGym's environments."""
 
+import subprocess
+import sys
+
 import pytest
 
 from verigym_compat import from_gym, to_gym
@@ -66,3 +69,10 @@ def test_negative_variables_of_a_prism_env_lie_in_the_gym_space(tmp_path):
         seen.append(observation)
     assert {int(each[0]) for each in seen} == {-2, -1, 0, 1}
     assert all(each in env.observation_space for each in seen)
+
+
+@pytest.mark.parametrize("names", ["*", "convert_space", "strip_default_wrappers"])
+def test_importing_does_not_print_gyms_notice(names):
+    command = [sys.executable, "-c", f"from verigym import {names}"]
+    run = subprocess.run(command, capture_output=True, text=True, check=True)
+    assert run.stdout + run.stderr == ""

@@ -4,7 +4,9 @@ The repairs are made on import, so a process that only unpickles an environment 
 """
 
 import copyreg
+from contextlib import redirect_stderr
 from importlib import import_module
+from io import StringIO
 from types import ModuleType
 from typing import Any
 
@@ -16,10 +18,13 @@ _NUMPY_1_NAMES = {"bool8": np.bool_, "float_": np.float64}
 _USERS_OF_NUMPY_1_NAMES = ("gym.envs.classic_control.acrobot", "gym.utils.passive_env_checker")
 
 gym: Any
-try:
-    gym = import_module("gym")
-except ImportError as error:
-    gym, _why_missing = None, error
+with redirect_stderr(StringIO()):  # gym prints a notice of its own retirement.
+    try:
+        gym = import_module("gym")
+    except ImportError as error:
+        gym, _why_missing = None, error
+shimmy: Any = import_module("shimmy.openai_gym_compatibility")
+"""Take it from here: imported directly, it would load gym first, with the notice."""
 
 
 def require_gym() -> None:

@@ -16,7 +16,7 @@ _CLASSES = {V21_ID: "GymV21CompatibilityV0", V26_ID: "GymV26CompatibilityV0"}
 def claim_ids() -> None:
     """Point the ids at our classes, now and after shimmy's import has pointed them at its own.
 
-    Importing shimmy here would settle the order too, but it loads gym, which is slow and prints.
+    Importing shimmy here would settle the order too, but it loads gym, which is slow.
     """
     _register()
     if "shimmy" not in sys.modules:

@@ -7,11 +7,11 @@ not called: they refuse Gymnasium's spaces and keep gym's `spec`.
 from typing import Any
 
 from gymnasium import spaces
-from shimmy import openai_gym_compatibility as shimmy
 
 from verigym_compat import wrappers
 from verigym_compat.base import GymShim
 from verigym_compat.episodes import Episodes, OldEpisodes
+from verigym_compat.installation import shimmy
 from verigym_compat.registration import V21_ID, V26_ID
 from verigym_compat.sources import Source, open_source
 from verigym_core.errors import SimulationError

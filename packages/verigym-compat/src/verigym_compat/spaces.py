@@ -5,9 +5,8 @@ from typing import Any
 
 import numpy as np
 from gymnasium import Space, spaces
-from shimmy.openai_gym_compatibility import _convert_space
 
-from verigym_compat.installation import gym, require_gym
+from verigym_compat.installation import gym, require_gym, shimmy
 from verigym_core.errors import ArgumentError, UnsupportedError
 
 _KINDS = (
@@ -29,7 +28,7 @@ def convert_space(space: Any) -> Space[Any]:
     require_gym()
     kind = _kind(space, gym.spaces, "Gymnasium")
     converted: Space[Any] = (
-        _convert_space(space)
+        shimmy._convert_space(space)
         if kind in ("Discrete", "MultiBinary")
         else _rebuilt(space, kind, spaces, convert_space)
     )

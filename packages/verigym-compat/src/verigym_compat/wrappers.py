@@ -4,9 +4,7 @@ import inspect
 import math
 from typing import Any
 
-from shimmy.openai_gym_compatibility import _strip_default_wrappers
-
-from verigym_compat.installation import gym, gym_is_at_least, require_gym
+from verigym_compat.installation import gym, gym_is_at_least, require_gym, shimmy
 
 _CHECKERS = ("OrderEnforcing", "PassiveEnvChecker")
 
@@ -30,7 +28,7 @@ def peel(env: Any, keep_rendering: bool = False) -> tuple[Any, int | None]:
     """What is inside the default wrappers of `env`, and the shortest time limit among them."""
     limits = []
     while True:
-        env = env if keep_rendering else _strip_default_wrappers(env)
+        env = env if keep_rendering else shimmy._strip_default_wrappers(env)
         if _is_builtin(env, "TimeLimit"):
             limits.append(env._max_episode_steps)
         elif not _is_builtin(env, *_CHECKERS):
