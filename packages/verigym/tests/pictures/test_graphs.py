@@ -64,6 +64,15 @@ def test_boxes_lie_apart_and_hold_their_words(size, is_given):
         assert box.count_contains(text.get_window_extent().corners()) == 4
 
 
+def test_a_long_graph_is_folded_to_stay_readable_in_a_subplot():
+    chain = Model.from_arrays(np.eye(20)[np.minimum(np.arange(20) + 1, 19)])
+    ax = Figure((10, 4)).add_subplot(1, 2, 1)
+    rendered(pictures.graph(chain, ax=ax))
+    assert min(text.get_fontsize() for text in ax.texts) >= 7
+    boxes = [each.get_window_extent() for each in ax.patches if isinstance(each, FancyBboxPatch)]
+    assert not any(first.overlaps(second) for first, second in combinations(boxes, 2))
+
+
 def test_a_large_model_is_refused():
     with pytest.raises(VeriGymError, match=r"up to 40 states.*has 41 states"):
         pictures.graph(Model.from_arrays(np.eye(41)))

@@ -17,6 +17,8 @@ from matplotlib.ticker import FuncFormatter, LogLocator, NullFormatter
 from verigym.pictures import canvas
 from verigym.pictures.canvas import BLUE, INK, ORANGE, require
 from verigym.pictures.profiles import BAND, finite_limits
+from verigym.pictures.sources import learned_in
+from verigym.summaries import for_best_policy
 from verigym_core.arguments import positive_integer
 from verigym_core.errors import ArgumentError, UnsupportedError
 from verigym_core.models.model import HasModel, Model, as_model
@@ -25,7 +27,7 @@ from verigym_core.solving.result import Result
 from verigym_core.summaries import format_bounds
 
 if TYPE_CHECKING:
-    from verigym_envs import LearnedEnv
+    from verigym_envs import LearnedEnv, Synthesis
     from verigym_envs.learning.sampling.simulator import EnvLike
 
 _FEWEST_STEPS = 200
@@ -94,7 +96,7 @@ def bounds_by_samples(
 
 
 def bounds_history(
-    learned: LearnedEnv,
+    learned: LearnedEnv | Synthesis,
     property: str | None = None,
     *,
     truth: float | None = None,
@@ -106,24 +108,27 @@ def bounds_history(
     All points hold together, with the model's confidence.
 
     Args:
-        learned: What `learn` returned.
+        learned: What `learn` or `synthesize` returned.
         property: What to bound; by default the model's own property.
         truth: A value to mark, if you know the true one.
         ax: Where to draw; by default, in a new figure.
         **options: Further arguments of `check`, such as `precision`.
     """
-    from verigym_envs import LearnedEnv
-
-    points = require(learned, LearnedEnv, "a model from learn()").history(property, **options)
+    learned = learned_in(learned)
+    model = learned.to_model()
+    is_best = model.kind == "mdp" and options.get("policy") is None
+    property = property or model.default_property
+    if is_best and isinstance(property, str):
+        property = for_best_policy(property)
+    points = learned.history(property, **options)
     if len(points) < 2:
         raise UnsupportedError(
             "this model was learned in one round, or from stored samples, so it has no history; "
             "bounds_by_samples() learns again for each point"
         )
-    model, ends = learned.to_model(), {float(steps): (low, high) for steps, low, high in points}
-    notes = ["the best of all policies"] * (model.kind == "mdp" and options.get("policy") is None)
-    title = f"Bounds on {property or model.default_property}"
-    return _draw(ends, title, "samples", truth, ax, notes)
+    ends = {float(steps): (low, high) for steps, low, high in points}
+    notes = ["the best of all policies"] * is_best
+    return _draw(ends, f"Bounds on {property}", "samples", truth, ax, notes)
 
 
 def bounds_by_time(

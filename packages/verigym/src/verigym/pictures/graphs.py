@@ -14,12 +14,13 @@ from verigym.pictures import canvas, diagrams
 from verigym.pictures.canvas import BLUE, INK, MUTED, PAPER, RED, SMALL
 from verigym.pictures.diagrams import Box, Diagram, fitted
 from verigym.pictures.layout import Link, Route, lay_out
+from verigym.pictures.sources import result_in
 from verigym_core.arrays import FloatArray
 from verigym_core.models.model import HasModel, Model, as_model
 from verigym_core.solving.result import Result
 
 if TYPE_CHECKING:
-    from verigym_envs import Shield
+    from verigym_envs import Shield, Synthesis
     from verigym_pomdp import Controller
 
 _CHARACTER = np.array([0.602, 1.25]) * SMALL / 72  # Its width and height in a fixed-width font.
@@ -29,7 +30,7 @@ _MARKS = {"policy": (BLUE, "blue: the policy's choices"), "blocked": (RED, "red:
 
 
 def graph(
-    source: Model | HasModel | Result | Shield | Controller, *, ax: Axes | None = None
+    source: Model | HasModel | Result | Synthesis | Shield | Controller, *, ax: Axes | None = None
 ) -> Figure:
     """Draw a small model or a controller, of up to 40 states and 200 transitions.
 
@@ -43,15 +44,15 @@ def graph(
         >>> graph(coin).axes[0].get_title("left")
         'Markov chain'
     """
-    from verigym_envs.shielding.shield import Shield
+    from verigym_envs import Shield, Synthesis
     from verigym_pomdp.controllers.controller import Controller
 
     if isinstance(source, Controller):
         return _draw(diagrams.of_controller(source), ax)
     if isinstance(source, Shield):
         return _draw(diagrams.of_shield(source), ax)
-    if isinstance(source, Result):
-        return _draw(diagrams.of_result(source), ax)
+    if isinstance(source, Result | Synthesis):
+        return _draw(diagrams.of_result(result_in(source)), ax)
     return _draw(diagrams.of_model(as_model(source)), ax)
 
 
@@ -61,7 +62,9 @@ def _draw(diagram: Diagram, given: Axes | None) -> Figure:
     )
     words = [fitted(lines) for lines in diagram.arrows.values()]
     links = [Link(*key[:2], _half(w)) for key, w in zip(diagram.arrows, words, strict=True)]
-    centres, routes = lay_out(halves, links)
+    if given is not None:
+        canvas.require(given, Axes, "matplotlib axes as ax=")
+    centres, routes = lay_out(halves, links, None if given is None else _inches(given))
 
     corners = [centres - halves, centres + halves, *(route.points for route in routes)]
     for route, link in zip(routes, links, strict=True):
@@ -73,7 +76,7 @@ def _draw(diagram: Diagram, given: Axes | None) -> Figure:
     if given is None:  # The sizes of words and boxes agree only if the axes keep this size.
         canvas.figure_of(ax).set_layout_engine("none")
         ax.set_position((0.05 / (width + 0.1), 0, width / (width + 0.1), height / (height + 0.9)))
-    zoom = float(min(np.array(ax.bbox.size) / ax.figure.dpi / (high - low)))
+    zoom = float(min(_inches(ax) / (high - low)))
     ax.set(xlim=(low[0], high[0]), ylim=(low[1], high[1]), aspect="equal", anchor="NW")
     ax.set_axis_off()
 
@@ -87,6 +90,10 @@ def _draw(diagram: Diagram, given: Axes | None) -> Figure:
         _write(ax, route.spot, lines, zoom, color=colour if is_marked else INK, bbox=backing)
     canvas.set_titles(ax, diagram.title, ["thick border: start", *filter(None, [legend])])
     return canvas.figure_of(ax)
+
+
+def _inches(ax: Axes) -> FloatArray:
+    return np.array(ax.bbox.size) / ax.figure.dpi
 
 
 def _half(lines: Sequence[str]) -> FloatArray:

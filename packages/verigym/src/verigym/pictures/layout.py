@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from itertools import combinations
 from typing import NamedTuple
 
 import networkx as nx
@@ -19,6 +20,7 @@ _MOST_TRIED_TWICE = 60
 _ROUNDS = 200
 _GAP = 0.03
 _LOOP = 0.75
+_READABLE = 0.8
 
 
 class Link(NamedTuple):
@@ -37,9 +39,55 @@ class Route(NamedTuple):
     crowding: float
 
 
-def lay_out(halves: FloatArray, links: Sequence[Link]) -> tuple[FloatArray, list[Route]]:
-    """The centres of boxes with these half sizes, and their arrows, with room for all words."""
-    tight = _place_boxes(halves, links)
+def lay_out(
+    halves: FloatArray, links: Sequence[Link], room: FloatArray | None = None
+) -> tuple[FloatArray, list[Route]]:
+    """The centres of boxes with these half sizes, and their arrows, with room for all words.
+
+    A graph that would have to shrink to fit the width and height of `room` is folded into rows,
+    if that keeps it clearly larger.
+    """
+    free = _place_boxes(halves, links)
+    centres, routes = _spread(free, halves, links)
+    if room is None or (zoom := _zoom(centres, halves, room)) > _READABLE:
+        return centres, routes
+    folded = _spread(_in_rows(free, halves, links, room), halves, links)
+    return folded if _READABLE * _zoom(folded[0], halves, room) > zoom else (centres, routes)
+
+
+def _zoom(centres: FloatArray, halves: FloatArray, room: FloatArray) -> float:
+    return float(min(room / np.ptp(np.vstack([centres - halves, centres + halves]), axis=0)))
+
+
+def _in_rows(
+    free: FloatArray, halves: FloatArray, links: Sequence[Link], room: FloatArray
+) -> FloatArray:
+    """Centres on the grid that best fits `room`, with linked boxes close together."""
+    words = np.max([np.zeros(2), *(link.half for link in links)], axis=0)
+    cell = 2 * (halves.max(axis=0) + words) + 0.45
+    places, grids = np.argsort(np.argsort(free[:, 0])), []
+    for width in range(1, len(free) + 1):
+        rows, columns = np.divmod(places, width)
+        grids.append(
+            cell * np.column_stack([np.where(rows % 2, width - 1 - columns, columns), -rows])
+        )
+    centres: FloatArray = max(grids, key=lambda grid: _zoom(grid, halves, room))
+    ends = np.array([link[:2] for link in links], int).reshape(-1, 2).T
+
+    def length(grid: FloatArray) -> float:
+        return float((((grid[ends[0]] - grid[ends[1]]) / cell) ** 2).sum())
+
+    for first, second in 3 * list(combinations(range(1, len(free)), 2)):
+        swapped = centres.copy()
+        swapped[[first, second]] = centres[[second, first]]
+        centres = min(centres, swapped, key=length)
+    return centres
+
+
+def _spread(
+    tight: FloatArray, halves: FloatArray, links: Sequence[Link]
+) -> tuple[FloatArray, list[Route]]:
+    """The boxes just far enough apart for their arrows' words, and those arrows."""
     for stretch in _STRETCHES[-1:] if len(links) > _MOST_TRIED_TWICE else _STRETCHES:
         routes = _route_links(stretch * tight, halves, links)
         if sum(route.crowding for route in routes) <= len(links) / 2:

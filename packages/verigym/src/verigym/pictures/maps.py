@@ -21,6 +21,7 @@ from verigym.pictures.choices import (
 from verigym.pictures.grids import FACING, FORWARD, named
 from verigym.pictures.plane import At, Axis, Combine, Plane
 from verigym.pictures.profiles import draw_profile
+from verigym.pictures.sources import learned_in, result_in
 from verigym_core.arguments import one_of
 from verigym_core.arrays import AnyArray, BoolArray, FloatArray, IndexArray, rows_of
 from verigym_core.models.model import Model
@@ -29,7 +30,7 @@ from verigym_core.solving.result import Result
 from verigym_grid.rules.movement import COMPASS
 
 if TYPE_CHECKING:
-    from verigym_envs import LearnedEnv, Shield
+    from verigym_envs import LearnedEnv, Shield, Synthesis
 
 Shown = Literal["value", "lower", "upper", "gap"]
 
@@ -52,7 +53,7 @@ _SPOKES = {"allowed": "#b6c2d2", "blocked in some states": "#fb8fa3", "blocked":
 
 
 def value_map(
-    result: Result,
+    result: Result | Synthesis,
     x: Axis = None,
     y: Axis = None,
     *,
@@ -67,7 +68,7 @@ def value_map(
     If the states differ in one dimension only, the value and its bounds are drawn as curves.
 
     Args:
-        result: What `check` returned.
+        result: What `check` or `synthesize` returned.
         x: The horizontal dimension: a variable, a feature such as `"obs[2]"`, the place of one, or
             an expression. By default `x` and `y` if they exist, or the two with the most values.
         y: The vertical dimension.
@@ -84,7 +85,7 @@ def value_map(
         >>> value_map(result).axes[0].get_title("left")
         'Pmax=? [F<=3 "goal"]'
     """
-    require(result, Result, "the result of check()")
+    result = result_in(result)
     one_of("show", show, get_args(Shown))
     one_of("combine", combine, (None, *get_args(Combine)))
     plane, (name, usual) = Plane(result.model, x, y, at), _SCALES[show]
@@ -114,15 +115,20 @@ def value_map(
 
 
 def policy_map(
-    result: Result, x: Axis = None, y: Axis = None, *, at: At = None, ax: Axes | None = None
+    result: Result | Synthesis,
+    x: Axis = None,
+    y: Axis = None,
+    *,
+    at: At = None,
+    ax: Axes | None = None,
 ) -> Figure:
     """Colour the states by the action of a result's policy. `value_map` describes the arguments.
 
     Where states share a cell of the map, it shows the commonest action of those with a choice.
     For a policy of your own, pass `check(model, property, policy=yours)`.
     """
-    model = require(result, Result, "the result of check()").model
-    policy = policy_of(result)
+    result = result_in(result)
+    model, policy = result.model, policy_of(result)
     plane = Plane(model, x, y, at)
     has_choice = np.diff(model.choice_starts)[plane.states] > 1
     actions = chosen_actions(result, plane.states[has_choice])
@@ -152,16 +158,21 @@ def policy_map(
 
 
 def coverage_map(
-    learned: LearnedEnv, x: Axis = None, y: Axis = None, *, at: At = None, ax: Axes | None = None
+    learned: LearnedEnv | Synthesis,
+    x: Axis = None,
+    y: Axis = None,
+    *,
+    at: At = None,
+    ax: Axes | None = None,
 ) -> Figure:
     """Colour a learned model's cells by their samples. `value_map` describes the arguments.
 
     Where the cells of a tree overlap in the map, each one's steps are spread evenly over its area.
     """
     from verigym_envs.learning.counting.frame import Frame
-    from verigym_envs.learning.learned import LearnedEnv
 
-    counts = require(learned, LearnedEnv, "a model from learn()").counts
+    learned = learned_in(learned)
+    counts = learned.counts
     frame, plane = Frame(counts.abstraction, counts.tally), Plane(learned.to_model(), x, y, at)
     samples = np.bincount(frame.choice_states, frame.choice_trials, frame.nr_states)
     # States that differ only in the labels of the step before share their samples.

@@ -10,6 +10,7 @@ from verigym.pictures.canvas import png_of
 
 _SHARPNESS = 2
 _PIXELS_PER_INCH = 90
+_LEAST_SCALE, _MOST_SCALE = 0.75, 1.35
 _POLICY = "default-src 'none'; img-src data:; style-src 'unsafe-inline'"
 _STYLE = """
 body { font: 16px/1.5 system-ui, sans-serif; color: #1e293b; background: #f1f5f9; margin: 0 }
@@ -30,9 +31,11 @@ p { margin: .4rem 0 }
 pre { background: #f1f5f9; border-radius: 6px; padding: .75rem 1rem; margin: .5rem 0;
   white-space: pre-wrap; font-size: .875rem }
 .answer { font-size: 1.5rem; font-weight: 600; color: #1d4ed8; margin: 0 0 .75rem }
-.pictures { display: flex; flex-wrap: wrap; gap: 1.5rem 2rem; margin-top: 1.5rem;
-  align-items: flex-start }
-.pictures img { max-width: 100%; height: auto }
+.pictures { display: flex; flex-wrap: wrap; gap: 1.5rem; margin-top: 1.5rem;
+  align-items: flex-start; justify-content: center }
+.pictures img { min-width: 0; height: auto }
+.caution { background: #fff7ed; border-left: 4px solid #ea580c; padding: .6rem .9rem;
+  margin: 0 0 .75rem }
 @media print { body { background: white } img { break-inside: avoid } }
 """
 
@@ -85,4 +88,6 @@ def _image(figure: Figure) -> str:
     titles = (ax.get_title("left") or ax.get_title() for ax in figure.axes)
     described = escape(" ".join(" ".join(titles).split()) or "A picture")
     source = f"data:image/png;base64,{b64encode(content).decode()}"
-    return f'<img alt="{described}" width="{width}" src="{source}">'
+    # The pictures of a row grow by one factor until they fill it.
+    size = f"flex:{width} 1 {_LEAST_SCALE * width:.0f}px;max-width:{_MOST_SCALE * width:.0f}px"
+    return f'<img alt="{described}" width="{width}" style="{size}" src="{source}">'

@@ -20,7 +20,7 @@ from verigym.pictures.convergence import bounds_history
 from verigym.pictures.diagrams import MOST_NODES
 from verigym.pictures.graphs import graph
 from verigym.pictures.plane import Plane
-from verigym.summaries import DIGITS, evaluation_rows
+from verigym.summaries import DIGITS, evaluation_rows, for_best_policy
 from verigym_core.errors import ArgumentError, FormatError, VeriGymError
 from verigym_core.models.model import Model
 from verigym_core.solving.result import Result
@@ -33,7 +33,8 @@ from verigym_pomdp.controllers.controller import Controller
 Finding = Result | Shield | Synthesis
 
 _MOST_ILLUSTRATED = 10
-_LARGEST_GRAPH = (12, 30)  # States and transitions; past them a map is easier to read.
+_LARGEST_GRAPH = (12, 30)  # States, and numbers on arrows; past them a map is easier to read.
+_CONTRADICTED = "The samples contradict"  # A stored model keeps its assumptions as words alone.
 _LIBRARIES = ("verigym", "numpy", "numba", "gymnasium")
 
 
@@ -66,9 +67,10 @@ def write_report(
         raise ArgumentError("command= and inputs= take lists, as in command=['python', 'run.py']")
     repetition = _repetition(command, inputs)
     told = [finding for finding in findings if not isinstance(finding, Figure)]
+    illustrated = [each for each in told[:_MOST_ILLUSTRATED] if not _is_drawn_by(told, each)]
     sections = [
-        _section(finding, _pictures(finding) if place < _MOST_ILLUSTRATED else iter(()))
-        for place, finding in enumerate(told)
+        _section(finding, _pictures(finding) if finding in illustrated else iter(()))
+        for finding in told
     ]
     if own := page.gallery(finding for finding in findings if isinstance(finding, Figure)):
         sections.append(page.section("More pictures", own))
@@ -80,6 +82,16 @@ def write_report(
 
 def _model_of(finding: Finding) -> Model:
     return finding.result.model if isinstance(finding, Synthesis) else finding.model
+
+
+def _is_drawn_by(others: Sequence[Finding], finding: Finding) -> bool:
+    """Whether a synthesis has the pictures for this question about this model."""
+    return isinstance(finding, Result) and any(
+        isinstance(other, Synthesis)
+        and other.result.model is finding.model
+        and finding.query == for_best_policy(other.result.query)
+        for other in others
+    )
 
 
 def _section(finding: Finding, pictures: Iterator[Figure]) -> str:
@@ -101,6 +113,10 @@ def _section(finding: Finding, pictures: Iterator[Figure]) -> str:
                 _table(evaluation_rows(real), "assuming"),
             ]
             assumptions += real.assumptions
+    if broken := [text for text in assumptions if _CONTRADICTED in text]:
+        caution = "This need not hold on the real environment. It assumes: " + " ".join(broken)
+        parts.insert(1, page.element("p", caution, "caution"))
+        assumptions = tuple(text for text in assumptions if text not in broken)
     premises = page.bullets(assumptions or ["None, beyond the model itself."])
     heading_of_premises = page.element("h3", "Assumptions")
     return page.section(heading, *parts, heading_of_premises, premises, page.gallery(pictures))
@@ -133,7 +149,7 @@ def _pictures(finding: Finding) -> Iterator[Figure]:
 
 def _drawings(finding: Finding) -> Iterator[Callable[[], Figure]]:
     model = _model_of(finding)
-    is_tiny = model.nr_states <= _LARGEST_GRAPH[0] and model.nr_transitions <= _LARGEST_GRAPH[1]
+    is_tiny = model.nr_states <= _LARGEST_GRAPH[0] and model.probabilities.size <= _LARGEST_GRAPH[1]
     if isinstance(finding, Shield):
         yield partial(graph if is_tiny else maps.shield_map, finding)
         return
