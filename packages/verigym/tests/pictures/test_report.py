@@ -5,9 +5,9 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from picture_reading import Page, walk
+from picture_reading import Page, rendered, walk
 
-from verigym import AsciiEnv, VeriGymError, check, make_shield, pictures
+from verigym import AsciiEnv, VeriGymError, check, make_shield, pictures, synthesize
 from verigym.cli import main
 
 MARKUP = "<script>$x^$ & </pre>"
@@ -90,12 +90,36 @@ def test_a_shield_is_reported_even_if_its_file_is_named_like_an_option(run):
 
 def test_learning_is_reported_with_its_assumptions_and_its_samples(run):
     asked = ["--steps", "3000", "--episodes", "5", "--label", "goal=obs=15", "-p", REACH]
+    asked += ["--reward-range", "-1", "1"]
     fields = json.loads(run("learn", "FrozenLake-v1", *asked, "--json", "--report", "out.html").out)
     page = read()
     assert set(fields["assumptions"]) < set(page.texts)
     assert {REACH, "real return", "real rate"} <= set(page.texts)
     assert page.pictures[-1] == "Samples: 3,000 steps"
     assert page.pictures[-4:-2] == [f"Bounds on {REACH}", REACH]
+    assert len(set(page.pictures)) == len(page.pictures)
+    assert json.loads(run(*command_in(page)).out) == fields
+
+
+def test_a_contradicted_assumption_stands_beneath_the_answer(run):
+    run("learn", "CartPole-v1", "--steps", "5e4", "--bins", "3", "--report", "out.html")
+    texts = [text for text in read().texts if text.strip()]
+    (place,) = (place for place, text in enumerate(texts) if "contradict" in text)
+    assert texts[place - 1].startswith("Within [")
+
+
+def test_pictures_take_a_synthesis_and_a_threshold_stands_for_its_best_policy():
+    safe = 'P<=0.3 [F<=9 "hole"]'
+    found = synthesize("FrozenLake-v1", 5_000, safe, labels={"hole": "obs=5"}, episodes=1)
+    for draw, part in (
+        (pictures.value_map, found.result),
+        (pictures.policy_map, found.result),
+        (pictures.coverage_map, found.learned),
+        (pictures.bounds_history, found.learned),
+    ):
+        assert np.array_equal(rendered(draw(found)), rendered(draw(part)))
+    upper = pictures.bounds_history(found, safe).axes[0].lines[1].get_ydata()[-1]
+    assert upper == pytest.approx(check(found.learned, 'Pmin=? [F<=9 "hole"]').upper, abs=1e-5)
 
 
 @pytest.mark.parametrize(

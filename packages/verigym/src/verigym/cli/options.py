@@ -1,15 +1,32 @@
 """The arguments and options that several commands share."""
 
+from contextlib import suppress
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
 import typer
 
 from verigym_core.errors import ArgumentError
 
+
+def count_option(description: str) -> Any:
+    """An option that takes a positive whole number, also as `1e6`."""
+    return typer.Option(parser=_count, metavar="N", help=description)
+
+
+def _count(text: str) -> int:
+    with suppress(ValueError):
+        if (number := float(text)).is_integer() and number >= 1:
+            return int(number)
+    raise typer.BadParameter(f"expected a positive whole number, such as 500 or 1e6, got {text}")
+
+
 ModelFile = Annotated[
     Path,
-    typer.Argument(metavar="FILE", help="A model: .prism .pm .nm .umb .drn .jani .pomdp or .rddl."),
+    typer.Argument(
+        metavar="MODEL",
+        help="A file (.prism .pm .nm .umb .drn .jani .pomdp .rddl), or an id such as Cliff1-v0.",
+    ),
 ]
 Constants = Annotated[
     list[str] | None,
@@ -17,9 +34,7 @@ Constants = Annotated[
         "--constants", "-c", metavar="N=3,p=0.5", help="Values of undefined constants. May repeat."
     ),
 ]
-MaxStates = Annotated[
-    int | None, typer.Option(min=1, metavar="N", help="Refuse a model with more states.")
-]
+MaxStates = Annotated[int | None, count_option("Refuse a model with more states.")]
 Instance = Annotated[
     Path | None, typer.Option(metavar="FILE", help="The instance of an RDDL domain.")
 ]

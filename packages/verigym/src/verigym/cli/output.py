@@ -40,12 +40,14 @@ def print_rows(rows: list[tuple[str, str]]) -> None:
 
 def print_json(fields: Mapping[str, Any]) -> None:
     """Print one JSON object, with infinities as the strings "inf" and "-inf"."""
-    typer.echo(json.dumps(_plain(fields), allow_nan=False))
+    typer.echo(json.dumps(plain(fields), allow_nan=False))
 
 
-def _plain(item: Any) -> Any:
+def plain(item: Any) -> Any:
+    """The same without numpy's types, and with infinities as text."""
+    item = item.tolist() if hasattr(item, "tolist") else item
     if isinstance(item, Mapping):
-        return {key: _plain(value) for key, value in item.items()}
+        return {key: plain(value) for key, value in item.items()}
     if isinstance(item, list | tuple):
-        return [_plain(value) for value in item]
+        return [plain(value) for value in item]
     return str(item) if isinstance(item, float) and not math.isfinite(item) else item

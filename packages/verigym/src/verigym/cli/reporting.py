@@ -68,6 +68,9 @@ def _words_of(context: typer.Context) -> list[str]:
         value: Any = context.params.get(parameter.name or "")
         if value is None or value == parameter.default:
             continue
+        if parameter.nargs > 1:
+            options += [parameter.opts[0], *map(str, value)]
+            continue
         for each in value if isinstance(value, list | tuple) else [value]:
             if parameter.param_type_name == "argument":
                 arguments.append(str(each))

@@ -182,3 +182,16 @@ def test_a_model_learned_with_a_function_is_checked_without_it(verigym):
     learned = learn("FrozenLake-v1", steps=2000, labels={"hole": lambda obs: obs == 5})
     save(learned, "lake.umb")
     assert verigym("check", "lake.umb", "-p", 'Pmax=? [F "hole"]', "--json")["upper"] == 1
+
+
+def test_the_id_of_an_environment_with_a_model_serves_as_a_file(verigym):
+    verigym("convert", "Cliff1-v0", "cliff.umb")
+    for command, *more in (
+        ["info"],
+        ["check", "-p", 'Pmax=? [F<=15 "goal"]'],
+        ["shield", "-p", 'Pmin=? [F "unsafe"]', "--risk", "0.1"],
+    ):
+        assert verigym(command, "Cliff1-v0", *more) == verigym(command, "cliff.umb", *more)
+    lake = verigym("check", "FrozenLake-v1", "-p", "Rmax=? [C<=5000]", "--json")
+    assert lake["value"] == pytest.approx(14 / 17)
+    assert "more than 10" in verigym("info", "Cliff1-v0", "--max-states", "1e1", code=2)

@@ -1,4 +1,5 @@
 import json
+from pathlib import Path
 
 import gymnasium
 import pytest
@@ -15,6 +16,20 @@ module m
 endmodule
 label "goal" = s=2;
 rewards [safe] true : 2; endrewards
+"""
+COUNTER = """
+domain counter {{
+  pvariables {{
+    on: {{state-fluent, bool, default=false}};
+    work: {{action-fluent, bool, default=false}};
+  }};
+  cpfs {{ on' = work; }};
+  reward = if (work) then 1 else 0;
+}}
+non-fluents none {{ domain = counter; }}
+instance one {{
+  domain = counter; non-fluents = none; max-nondef-actions = 1; horizon = {}; discount = 1.0;
+}}
 """
 GOAL = 'Pmax=? [F "goal"]'
 
@@ -83,11 +98,62 @@ def test_the_step_limit_truncates(simulate):
     assert report["terminated"] == 0
 
 
+@pytest.mark.parametrize("horizon", [10, 150])
+def test_episodes_last_for_the_horizon_of_an_rddl_instance(simulate, horizon):
+    Path("d.rddl").write_text(COUNTER.format(horizon))
+    model = verigym.load("d.rddl")
+    verigym.save(model, "d.umb")
+    verigym.check(model).policy.save("best.npz")
+    for file in ("d.rddl", "d.umb"):
+        for more, earned in (
+            (["--policy", "best.npz"], horizon),
+            (["--policy", "best.npz", "--steps", "1e3"], horizon),
+            (["--policy", "best.npz", "--steps", "4"], 4),
+            (["-p", "Rmax=? [Cdiscount=0.5]"], horizon),
+            (["-p", "Rmax=? [C<=200]"], 200),
+        ):
+            assert json.loads(simulate(file, *more, "--json"))["mean_return"] == earned
+
+
+def test_only_episodes_without_a_limit_are_cut_at_100_steps(simulate):
+    Path("loop.prism").write_text(PROGRAM.replace("(s'=s+1)", "(s'=1)"))
+    for arguments, steps in (
+        (["loop.prism", "-c", "p=1", "-p", "Rmax=? [Cdiscount=0.9]"], 100),
+        (["loop.prism", "-c", "p=1", "-p", "Rmax=? [C<=300]"], 300),
+        (["Pendulum-v1"], 200),
+    ):
+        report = json.loads(simulate(*arguments, "--seed", "0", "--json"))
+        assert report["mean_steps"] == report["step_limit"] == steps
+
+
+@pytest.mark.parametrize("env_id", ["CartPole-v1", "Pendulum-v1", "Blackjack-v1", "Cliff1-v0"])
+def test_any_id_is_traced_and_a_seed_repeats_it(simulate, env_id):
+    arguments = (env_id, "--steps", "5", "--seed", "3")
+    output = simulate(*arguments)
+    assert " -> " in output
+    assert simulate(*arguments) == output
+
+
+def test_a_learned_policy_plays_its_own_environment_and_no_other(simulate):
+    verigym.synthesize("CliffWalking-v1", 20_000, episodes=1).policy.save("best.npz")
+    assert simulate("CliffWalking-v1", "--policy", "best.npz").endswith("-13 (terminated)\n")
+    assert "does not fit" in simulate("CartPole-v1", "--policy", "best.npz", code=2)
+
+
+def test_the_best_policy_of_an_id_plays_within_its_time_limit(simulate):
+    report = json.loads(simulate("Cliff1-v0", "-p", GOAL, "--episodes", "20", "--json"))
+    assert report["step_limit"] == gymnasium.spec("Cliff1-v0").max_episode_steps
+    assert report["label_rates"].keys() == {"goal"}
+
+
 @pytest.mark.parametrize(
     ("arguments", "message"),
     [
         (["missing.prism"], "cannot read missing.prism"),
         (["m.prism"], "constant"),
+        (["Clif1-v0"], "Cliff1"),
+        (["Cliff1-v0", "-c", "p=1"], "takes no -c"),
+        (["CartPole-v1", "-p", GOAL], "verigym learn CartPole-v1"),
         (["m.prism", "-c", "p=1", "-p", 'Pmax=? [F "gaol"]'], 'Did you mean "goal"'),
         (["m.prism", "-c", "p=1", "--policy", "none.npz"], "cannot read none.npz"),
     ],

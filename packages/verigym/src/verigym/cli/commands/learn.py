@@ -7,10 +7,10 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 from typer import Argument, Context, Option
 
-from verigym.cli.options import AsJson, check_target
+from verigym.cli.options import AsJson, check_target, count_option
 from verigym.cli.output import print_json, print_rows, result_fields
 from verigym.cli.reporting import Report, ReportFile
-from verigym.summaries import DIGITS, evaluation_rows
+from verigym.summaries import DIGITS, evaluation_rows, for_best_policy
 from verigym_core.errors import ArgumentError
 from verigym_core.summaries import format_bounds, result_rows
 
@@ -21,8 +21,10 @@ if TYPE_CHECKING:
 
 def run(
     context: Context,
-    env_id: Annotated[str, Argument(help="A Gymnasium id, such as CartPole-v1.")],
-    steps: Annotated[int, Option(help="How many steps to sample.")] = 2_000_000,
+    env_id: Annotated[
+        str, Argument(help="A Gymnasium id, such as CartPole-v1, or module:Id-v0 for your own.")
+    ],
+    steps: Annotated[int, count_option("How many steps to sample.")] = 2_000_000,
     label: Annotated[
         list[str] | None,
         Option(metavar="NAME=EXPR", help="A label, such as goal='obs=15'. May be repeated."),
@@ -34,9 +36,13 @@ def run(
     min_probability: Annotated[
         float | None, Option(help="Assume that no transition is less likely than this.")
     ] = None,
+    reward_range: Annotated[
+        tuple[float, float] | None,
+        Option(metavar="LOW HIGH", help="What a step can pay [default: the range observed]."),
+    ] = None,
     confidence: Annotated[float, Option(help="The probability that the bounds hold.")] = 0.95,
     bins: Annotated[int | None, Option(help="Bins for each real feature.")] = None,
-    episodes: Annotated[int, Option(help="Real episodes that measure the policy.")] = 100,
+    episodes: Annotated[int, count_option("Real episodes that measure the policy.")] = 100,
     jobs: Annotated[int, Option(help="Worker processes; -1 for all cores.")] = 1,
     seed: Annotated[int, Option(help="Decides all random numbers.")] = 0,
     save_policy: Annotated[Path | None, Option(help="Store the policy in this .npz file.")] = None,
@@ -58,11 +64,12 @@ def run(
         labels=_labels(label or []),
         confidence=confidence,
         min_probability=min_probability,
+        reward_range=reward_range,
         n_jobs=jobs,
         episodes=episodes,
     )
     # A property asks about the best of all policies, and not only about the one that was found.
-    result = found.result if objective is None else check(found.learned, objective)
+    result = found.result if objective is None else check(found.learned, for_best_policy(objective))
     if as_json:
         print_json(_fields(found, result))
     else:

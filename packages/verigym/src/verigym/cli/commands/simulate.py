@@ -2,19 +2,24 @@
 
 from collections import Counter
 from collections.abc import Callable, Iterator
+from contextlib import closing
+from itertools import islice
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any, NamedTuple
 
 import typer
 
 from verigym.cli import options
-from verigym.cli.loading import load_model
-from verigym.cli.output import print_json, print_rows
+from verigym.cli.loading import load_model, load_simulator, model_of
+from verigym.cli.output import plain, print_json, print_rows
+from verigym_core.errors import ArgumentError, VeriGymError
 
 if TYPE_CHECKING:
-    from verigym_core import PolicyClass
-    from verigym_core.environments.single import DynamicsEnv
+    from gymnasium import Env
 
+    from verigym_core import Model, PolicyClass
+
+_USUAL_STEPS = 100
 _MEANS = ("mean_return", "mean_steps", "terminated")
 _Actor = Callable[[Any, dict[str, Any]], Any]
 
@@ -22,7 +27,7 @@ _Actor = Callable[[Any, dict[str, Any]], Any]
 class _Step(NamedTuple):
     """A state, with the action that led there and what it paid."""
 
-    action: int | None
+    action: Any
     reward: float
     state: Any
     labels: list[str]
@@ -44,102 +49,166 @@ def run(
         str | None,
         typer.Option(metavar="FILE", help='Play a stored policy instead, or "random".'),
     ] = None,
-    episodes: Annotated[int, typer.Option(min=1, help="Several are summed up, not traced.")] = 1,
-    steps: Annotated[int, typer.Option(min=1, help="The most steps in an episode.")] = 100,
+    episodes: Annotated[int, options.count_option("Several are summed up, not traced.")] = 1,
+    steps: Annotated[
+        int | None,
+        options.count_option("Cut episodes there [default: at their own limit, or else at 100]."),
+    ] = None,
     seed: Annotated[int | None, typer.Option(min=0, help="Makes the run repeatable.")] = None,
     instance: options.Instance = None,
     as_json: options.AsJson = False,
 ) -> None:
-    """Play episodes of a model, at random unless a property or a policy is given."""
+    """Play episodes of a model or an environment, at random unless told a property or a policy."""
     import numpy as np
 
+    from verigym_core.environments.base import time_limit_of
     from verigym_core.progress import progress_bar
 
-    settings = {"objective": objective, "max_episode_steps": steps}
-    env = _environment(file, options.constants_text(constants), instance, settings)
-    env.np_random, rng = np.random.default_rng(seed).spawn(2)
-    player = _player(env, objective, policy)
+    given = options.constants_text(constants)
+    simulator = load_simulator(file, given, instance)
+    if simulator is not None and objective is None:
+        env, horizon = simulator, None
+    else:
+        env, horizon = _model_environment(file, given, instance, objective, simulator)
+    own_limit = time_limit_of(env) or horizon
+    limit = min(filter(None, [steps, own_limit]), default=_USUAL_STEPS)
+    player = _player(env, objective, policy, is_model=env is not simulator)
+    rng = np.random.default_rng(seed)
+    env_seed, space_seed = rng.integers(2**31, size=2).tolist()
+    env.action_space.seed(space_seed)
+    is_foreign = not hasattr(env.unwrapped, "reveal")  # Our own refuse a wrong action themselves.
 
     def act(observation: Any, info: dict[str, Any]) -> Any:
         if player is not None:
-            return player.get_action(observation, info)
-        available = info["action_mask"].nonzero()[0].tolist() or [0]
-        return available[int(rng.random() * len(available))]
+            try:
+                action = player.get_action(observation, info)
+            except VeriGymError as error:
+                raise ArgumentError(f"the policy does not fit {file}: {error}") from error
+            if is_foreign and action not in env.action_space:
+                raise ArgumentError(f"{policy} chose {action}, which is no action of {file}")
+            return action
+        if "action_mask" not in info or not hasattr(env.action_space, "start"):
+            return env.action_space.sample()
+        available = np.flatnonzero(info["action_mask"]).tolist() or [0]
+        return int(env.action_space.start) + available[int(rng.random() * len(available))]
 
     totals, visits = np.zeros(3), Counter[str]()
-    with progress_bar("Simulating", "episodes", episodes) as advance:
-        for _ in range(episodes):
+    with closing(env), progress_bar("Simulating", "episodes", episodes) as advance:
+        for number in range(episodes):
             if player is not None:
                 player.reset()
-            trace = list(_episode(env, act))
+            trace = list(islice(_episode(env, act, None if number else env_seed), limit + 1))
             totals += (sum(step.reward for step in trace), len(trace) - 1, trace[-1].terminated)
             visits.update({label for step in trace for label in step.labels})
             advance(1)
     fields = {
         "episodes": episodes,
+        "step_limit": limit,
         **dict(zip(_MEANS, (totals / episodes).tolist(), strict=True)),
         "label_rates": {label: visits[label] / episodes for label in sorted(visits)},
     }
-    _show(fields, trace if episodes == 1 else [], env.action_labels, as_json)
+    names = getattr(env.unwrapped, "action_labels", ())
+    _show(fields, trace if episodes == 1 else [], names, as_json)
 
 
-def _environment(
-    file: Path, constants: str | None, instance: Path | None, settings: dict[str, Any]
-) -> "DynamicsEnv":
+def _model_environment(
+    file: Path,
+    constants: str | None,
+    instance: Path | None,
+    objective: str | None,
+    simulator: "Env[Any, Any] | None",
+) -> tuple["Env[Any, Any]", int | None]:
+    """An environment that steps through the model, and the horizon of what that describes."""
+    from verigym_core.environments.base import time_limit_of
     from verigym_core.formats.files import PRISM_SUFFIXES
     from verigym_envs import ExplicitEnv, GenerativeEnv
 
     if file.name.lower().endswith(PRISM_SUFFIXES) and instance is None:
-        return GenerativeEnv.from_prism(file, constants, **settings)
-    return ExplicitEnv.from_model(load_model(file, constants, None, instance), **settings)
+        return GenerativeEnv.from_prism(file, constants, objective=objective), None
+    if simulator is None:
+        model = load_model(file, constants, None, instance)
+        horizon = _horizon_of(model)
+    else:
+        model, horizon = model_of(simulator, file), time_limit_of(simulator)
+    env = ExplicitEnv.from_model(model, objective=objective, max_episode_steps=model.horizon)
+    return env, horizon
 
 
-def _player(env: Any, objective: str | None, policy: str | None) -> "PolicyClass | None":
+def _horizon_of(model: "Model") -> int | None:
+    """A stored model keeps the length of its episodes as the step bound of its own property."""
+    from verigym_core import parse_property
+    from verigym_core.logic.evaluation import constant_value
+
+    if model.default_property is None:
+        return None
+    path = getattr(parse_property(model.default_property), "path", None)
+    bound = getattr(path, "steps", None)
+    return None if bound is None else int(constant_value(bound, model.definitions))
+
+
+def _player(
+    env: Any, objective: str | None, policy: str | None, *, is_model: bool
+) -> "PolicyClass | None":
     import verigym_core
     from verigym_core.bindings.binding import Binding
     from verigym_core.bindings.states import IndexMap
-    from verigym_core.errors import ArgumentError
 
     if policy is None:
         return None if objective is None else verigym_core.check(env, objective).policy
     if policy == "random":
         return None
     stored: PolicyClass = verigym_core.load_policy(policy)
-    if not isinstance(stored, verigym_core.TablePolicy):
+    if not (is_model and isinstance(stored, verigym_core.TablePolicy)):
         return stored
     states = stored.binding.states
-    if states.kind == "cells":  # It was made for a simulator, and plays the learned model here.
+    is_learned = states.kind == "cells"
+    if is_learned:  # It was made for a simulator, and plays the learned model here.
         states = IndexMap(len(stored.actions))
-    if states.kind == "index" and len(stored.actions) != getattr(env, "nr_states", None):
+    if (is_learned and getattr(env, "dummy_terminal_state", None) is None) or (
+        states.kind == "index" and len(stored.actions) != getattr(env, "nr_states", None)
+    ):
         raise ArgumentError(f"{policy} is a policy for another model")
     stored.binding = Binding(states)
     return stored
 
 
-def _episode(env: "DynamicsEnv", act: _Actor) -> Iterator[_Step]:
-    observation, info = env.reset()
+def _episode(env: "Env[Any, Any]", act: _Actor, seed: int | None) -> Iterator[_Step]:
+    reveal = getattr(env.unwrapped, "reveal", None)
+    observation, info = env.reset(seed=seed)
     action, reward, terminated, truncated = None, 0.0, False, False
     while True:
-        state, labels = env.reveal()
-        yield _Step(action, reward, state, sorted(labels), terminated)
+        state, labels = reveal() if reveal else (plain(observation), ())
+        yield _Step(action, reward, state, sorted(labels), bool(terminated))
         if terminated or truncated:
             return
         action = act(observation, info)
-        observation, reward, terminated, truncated, info = env.step(action)
+        observation, paid, terminated, truncated, info = env.step(action)
+        reward = float(paid)
+
+
+def _described(item: Any) -> str:
+    from verigym_core.models.model import describe_valuation
+
+    if isinstance(item, dict):
+        return describe_valuation({name: _described(part) for name, part in item.items()})
+    if isinstance(item, list):
+        return f"({', '.join(map(_described, item))})"
+    return f"{item:.6g}" if isinstance(item, float) else str(item)
 
 
 def _show(
     fields: dict[str, Any], trace: list[_Step], names: tuple[str, ...], as_json: bool
 ) -> None:
-    from verigym_core.models.model import describe_valuation
-
     if as_json:
         print_json(fields | ({"trace": [step._asdict() for step in trace]} if trace else {}))
         return
     rows = []
     for number, (action, reward, state, labels, _) in enumerate(trace):
-        taken = "" if action is None else f"[{names[action]}] {reward:+g} -> "
-        where = describe_valuation(state) if isinstance(state, dict) else f"state {state}"
+        taken = ""
+        if action is not None:
+            name = names[action] if names else _described(plain(action)).strip("()")
+            taken = f"[{name}] {reward:+g} -> "
+        where = "state " * (not isinstance(state, dict)) + _described(plain(state))
         rows.append((str(number), taken + where + "".join(f' "{label}"' for label in labels)))
     if trace:
         ending = "terminated" if trace[-1].terminated else "truncated"
@@ -150,7 +219,7 @@ def _show(
         [
             ("episodes", f"{fields['episodes']:,}"),
             ("mean return", f"{fields['mean_return']:.6g}"),
-            ("mean steps", f"{fields['mean_steps']:.6g}"),
+            ("mean steps", f"{fields['mean_steps']:.6g} of at most {fields['step_limit']:,}"),
             ("terminated", f"{fields['terminated']:.2%}"),
             *(("reached", f'"{label}" in {rate:.2%}') for label, rate in rates),
         ]
