@@ -7,7 +7,7 @@ from fractions import Fraction
 import numpy as np
 import pytest
 
-from verigym_core import Model, VeriGymWarning, check
+from verigym_core import Model, Rewards, VeriGymWarning, check
 from verigym_core.solving import hard
 
 
@@ -84,6 +84,17 @@ def test_waiting_in_every_state_of_a_long_corridor():
     assert result.converged
     assert result.lower_values[1] <= 2 / 3 <= result.upper_values[1]
     assert not result.policy.get_actions(np.arange(1, 100_000)).any()
+
+
+def test_a_discounted_prize_at_the_end_of_a_long_corridor_with_waiting():
+    length, discount = 40_000, 0.998
+    model = walk(length, forwards=0.75, waiting=True)
+    prize = Rewards(model.labels["far"].astype(float), None)
+    result = check(model.replace(rewards={"prize": prize}), f"Rmax=? [Cdiscount={discount}]")
+    # What a step towards the prize costs solves cost = discount * (3/4 + cost^2 / 4).
+    cost = (2 - np.sqrt(4 - 3 * discount**2)) / discount
+    assert result.converged
+    assert result.value == pytest.approx(cost ** (length // 2) / (1 - discount), rel=1e-6, abs=0)
 
 
 def test_turning_round_in_every_state_of_a_long_corridor():

@@ -223,7 +223,7 @@ def choice_bound(
     reward, discount = system.rewards[choice], system.discount
     fading = (1 - discount) * around
     error = (INPUT_ERROR + ROUNDOFF * (last - first)) * (spread + abs(reward) + abs(fading))
-    if not is_flat:
+    if not is_flat or (discount < 1 and around != 0):
         error += _UNDERFLOW
     if discount < 1:
         error += ROUNDOFF * abs(around)  # The discount is a rounded number too.

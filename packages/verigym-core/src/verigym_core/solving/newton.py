@@ -16,7 +16,8 @@ from verigym_core.solving.large_chains import ChainSolver
 from verigym_core.solving.system import TINY
 
 _SWEEPS_PER_ROUND = 12
-_LEAST_RADIUS, _FIRST_RADIUS, _MOST_RADIUS = 3.0, 30.0, 600.0
+_LEAST_RADIUS, _FIRST_RADIUS, _MOST_RADIUS = 3.0, 30.0, 30_000.0
+_LONGEST_STEP = 600.0  # In logarithms; floating point ends at about 700.
 _MOST_IDLE_STEPS = 15  # Steps in logarithms are quick while values grow, but crawl if they shrink.
 FAR_OFF = 2e-2
 """With a larger relative residual, values may be wrong by orders of magnitude."""
@@ -93,7 +94,8 @@ class Corrector:
     def _correct_logarithms(self, change: float) -> float:
         component, chain = self._component, self._linearise(logarithmic=True)
         noise = self._solver.solve(change / 100, change / self._radius)
-        steps = chain.correction[: component.size].clip(-self._radius, self._radius)
+        longest = min(self._radius, _LONGEST_STEP)
+        steps = chain.correction[: component.size].clip(-longest, longest)
         self._mean_step_sum += float(steps.mean())
         self._idle, self._last_step = self._idle + 1, np.inf
         if self._mean_step_sum > self.growth + 0.3:

@@ -126,6 +126,14 @@ def settle_directly(system: System, plan: Plan, work: Work, component: int, end:
 
 
 @lean_part
+def _pays_rarely(system: System, first: int, last: int) -> bool:
+    begin, end, paying = system.choice_starts[first], system.choice_starts[last], 0
+    for choice in range(begin, end):
+        paying += system.rewards[choice] != 0
+    return bool(1000 * paying < end - begin)
+
+
+@lean_part
 def _start(system: System, plan: Plan, work: Work, first: int, last: int, warm: bool) -> bool:
     """Give a component its first estimate; return whether it must only rise from there."""
     contested = seeking = hindering = False
@@ -139,7 +147,11 @@ def _start(system: System, plan: Plan, work: Work, first: int, last: int, warm: 
     modest = plan.floor if contested or seeking else plan.ceiling if hindering else np.inf
     contested &= abs(modest) < np.inf
     if contested or not warm:
-        use_modest = np.isfinite(modest) and system.discount == 1
+        # A discount keeps most values far from their limits, unless rewards are rare.
+        is_near = system.discount == 1 or (
+            seeking and modest == 0 and _pays_rarely(system, first, last)
+        )
+        use_modest = np.isfinite(modest) and is_near
         for state in range(first, last):
             work.estimate[state] = (
                 modest if use_modest else _guess(system, work.estimate, state, last)
