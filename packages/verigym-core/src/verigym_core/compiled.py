@@ -22,6 +22,7 @@ _Result = TypeVar("_Result")
 # Casts for kernels. An unsigned index spares numba the test for a negative one.
 signed = cast(Callable[[Any], int], np.int64)
 unsigned = cast(Callable[[Any], int], np.uint64)
+flag = cast(Callable[[Any], bool], np.bool_)  # A bare constant would compile its own variant.
 
 
 class _CompilationRelay(event.Listener):  # type: ignore[misc]

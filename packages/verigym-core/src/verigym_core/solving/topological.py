@@ -5,7 +5,7 @@ from typing import NamedTuple
 import numpy as np
 
 from verigym_core.arrays import FloatArray
-from verigym_core.compiled import lean_kernel, lean_part, signed
+from verigym_core.compiled import flag, lean_kernel, lean_part, signed
 from verigym_core.solving.bellman import (
     Inertia,
     branches_of,
@@ -171,7 +171,7 @@ def _converge(
         if change <= tolerance:
             return True
         if not cautious and (change > 0.02 * previous or last - first <= 16):
-            linearise(system, work, first, last, chain, False)
+            linearise(system, work, first, last, chain, flag(False))
             if last - first <= LARGEST_DENSE:
                 solve_densely(chain, last - first)
             else:
