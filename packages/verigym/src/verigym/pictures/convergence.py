@@ -18,13 +18,13 @@ from verigym.pictures import canvas
 from verigym.pictures.canvas import BLUE, INK, ORANGE, require
 from verigym.pictures.profiles import BAND, finite_limits
 from verigym.pictures.sources import learned_in
-from verigym.summaries import for_best_policy
 from verigym_core.arguments import positive_integer
 from verigym_core.errors import ArgumentError, UnsupportedError
 from verigym_core.models.model import HasModel, Model, as_model
 from verigym_core.solving.checking import check
 from verigym_core.solving.result import Result
 from verigym_core.summaries import format_bounds
+from verigym_envs.objectives import as_sought
 
 if TYPE_CHECKING:
     from verigym_envs import LearnedEnv, Synthesis
@@ -119,7 +119,7 @@ def bounds_history(
     is_best = model.kind == "mdp" and options.get("policy") is None
     property = property or model.default_property
     if is_best and isinstance(property, str):
-        property = for_best_policy(property)
+        property = as_sought(property)
     points = learned.history(property, **options)
     if len(points) < 2:
         raise UnsupportedError(

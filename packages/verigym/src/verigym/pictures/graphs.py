@@ -93,7 +93,7 @@ def _draw(diagram: Diagram, given: Axes | None) -> Figure:
 
 
 def _inches(ax: Axes) -> FloatArray:
-    return np.array(ax.bbox.size) / ax.figure.dpi
+    return np.asarray(np.divide(ax.bbox.size, ax.figure.dpi))
 
 
 def _half(lines: Sequence[str]) -> FloatArray:

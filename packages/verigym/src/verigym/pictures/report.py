@@ -20,7 +20,7 @@ from verigym.pictures.convergence import bounds_history
 from verigym.pictures.diagrams import MOST_NODES
 from verigym.pictures.graphs import graph
 from verigym.pictures.plane import Plane
-from verigym.summaries import DIGITS, evaluation_rows, for_best_policy
+from verigym.summaries import DIGITS, evaluation_rows
 from verigym_core.errors import ArgumentError, FormatError, VeriGymError
 from verigym_core.models.model import Model
 from verigym_core.solving.result import Result
@@ -89,7 +89,7 @@ def _is_drawn_by(others: Sequence[Finding], finding: Finding) -> bool:
     return isinstance(finding, Result) and any(
         isinstance(other, Synthesis)
         and other.result.model is finding.model
-        and finding.query == for_best_policy(other.result.query)
+        and finding.query == other.result.query
         for other in others
     )
 

@@ -1,5 +1,6 @@
 import json
 
+import gymnasium
 import pytest
 
 from verigym import evaluate, load_policy
@@ -57,3 +58,29 @@ def test_a_mistake_is_one_message_before_any_sampling(capsys, arguments, message
     assert (code, out) == (2, "")
     assert err.count("error: ") == 1
     assert message in err
+
+
+def test_a_threshold_is_about_the_policy_that_meets_it(capsys):
+    asked = ["--label", "hole=terminated & reward=0", "-p", 'P<=0.3 [F<=20 "hole"]']
+    more = ["--steps", "3e4", "--min-probability", 0.1, "--json"]
+    fields = json.loads(run(capsys, "FrozenLake-v1", *asked, *more)[1])
+    assert fields["value"] is True
+    assert fields["policy_bounds"] == [fields["lower"], fields["upper"]]
+    assert max(fields["upper"], fields["label_rates"]["hole"]) <= 0.3
+
+
+def test_a_module_registers_its_environment_and_rewards_take_a_range(capsys, tmp_path, monkeypatch):
+    entry = "gymnasium.envs.toy_text:FrozenLakeEnv"
+    registering = f"import gymnasium; gymnasium.register('Own-v0', '{entry}', max_episode_steps=9)"
+    (tmp_path / "own_lake.py").write_text(registering)
+    monkeypatch.syspath_prepend(tmp_path)
+    out = run(capsys, "own_lake:Own-v0", "--steps", "1e3", "--reward-range", -2, 3)[1]
+    del gymnasium.registry["Own-v0"]
+    assert "from 1,000 sampled steps" in out
+    assert "pays from -2 to 3" in out
+
+
+@pytest.mark.parametrize("steps", ["1.5", "0", "inf", "nan", "many"])
+def test_steps_are_whole_and_positive(capsys, steps):
+    code, _, err = run(capsys, "CartPole-v1", "--steps", steps)
+    assert (code, "positive whole number" in err) == (2, True)

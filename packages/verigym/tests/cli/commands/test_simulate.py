@@ -137,7 +137,9 @@ def test_any_id_is_traced_and_a_seed_repeats_it(simulate, env_id):
 def test_a_learned_policy_plays_its_own_environment_and_no_other(simulate):
     verigym.synthesize("CliffWalking-v1", 20_000, episodes=1).policy.save("best.npz")
     assert simulate("CliffWalking-v1", "--policy", "best.npz").endswith("-13 (terminated)\n")
-    assert "does not fit" in simulate("CartPole-v1", "--policy", "best.npz", code=2)
+    assert "not made for" in simulate("FrozenLake-v1", "--policy", "best.npz", code=2)
+    verigym.check(verigym.load("m.prism", {"p": 0.9}), GOAL).policy.save("exact.npz")
+    assert "does not fit" in simulate("CartPole-v1", "--policy", "exact.npz", code=2)
 
 
 def test_the_best_policy_of_an_id_plays_within_its_time_limit(simulate):

@@ -10,7 +10,7 @@ from typer import Argument, Context, Option
 from verigym.cli.options import AsJson, check_target, count_option
 from verigym.cli.output import print_json, print_rows, result_fields
 from verigym.cli.reporting import Report, ReportFile
-from verigym.summaries import DIGITS, evaluation_rows, for_best_policy
+from verigym.summaries import DIGITS, evaluation_rows
 from verigym_core.errors import ArgumentError
 from verigym_core.summaries import format_bounds, result_rows
 
@@ -51,6 +51,7 @@ def run(
 ) -> None:
     """Learn a model of an environment, bound a property on it, and run the best policy found."""
     from verigym_core import TablePolicy, check
+    from verigym_core.environments.objective import single_query
     from verigym_envs import synthesize
 
     check_target(save_policy)
@@ -68,8 +69,9 @@ def run(
         n_jobs=jobs,
         episodes=episodes,
     )
-    # A property asks about the best of all policies, and not only about the one that was found.
-    result = found.result if objective is None else check(found.learned, for_best_policy(objective))
+    # A quantity asks about the best of all policies, and a threshold about the one that was found.
+    is_own = objective is None or single_query(objective).threshold is not None
+    result = found.result if is_own else check(found.learned, objective)
     if as_json:
         print_json(_fields(found, result))
     else:

@@ -158,7 +158,12 @@ def _player(
     if policy == "random":
         return None
     stored: PolicyClass = verigym_core.load_policy(policy)
-    if not (is_model and isinstance(stored, verigym_core.TablePolicy)):
+    if not is_model:
+        from verigym_envs.learning.abstraction.fitting import check_policy
+
+        check_policy(stored, env, env.observation_space)
+        return stored
+    if not isinstance(stored, verigym_core.TablePolicy):
         return stored
     states = stored.binding.states
     is_learned = states.kind == "cells"
