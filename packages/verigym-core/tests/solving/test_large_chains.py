@@ -94,3 +94,22 @@ def test_values_that_span_many_magnitudes_need_no_fallback(monkeypatch, text, ch
     assert (result.lower_values <= exact * (1 + 1e-12)).all()
     assert (result.upper_values >= exact * (1 - 1e-12)).all()
     assert result.lower_values == pytest.approx(result.upper_values, rel=1e-6, abs=0)
+
+
+def test_a_state_that_restarts_anywhere_does_not_hold_up_the_factors():
+    hub = 30_000
+    inner = np.arange(1, hub)
+    model = Model.from_transitions(
+        np.concatenate([inner, inner, np.full(hub - 1, hub)]),
+        np.zeros(3 * (hub - 1), int),
+        np.concatenate([inner + 1, inner - 1, inner]),
+        np.repeat([0.5, 0.5, 1 / (hub - 1)], hub - 1),
+        initial=hub,
+        labels={"end": [0]},
+        rewards=np.ones(hub + 1),
+    )
+    # A fair walk from s takes s * (hub - s) steps, and every other one ends at the hub.
+    exact = 2 * (1 + hub * (hub + 1) / 6)
+    result = check(model, 'R=? [F "end"]', precision=1e-4)
+    assert result.converged
+    assert result.lower <= exact <= result.upper

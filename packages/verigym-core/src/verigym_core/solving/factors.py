@@ -15,8 +15,9 @@ from verigym_core.solving.bellman import span
 from verigym_core.solving.correction import Chain, Rows, row_product
 from verigym_core.solving.system import Indices
 
-_ONE = unsigned(1)
-_PRESENT = 1e-300  # Tells an entry of the row from none.
+_NONE, _ONE = unsigned(0), unsigned(1)
+_PRESENT = 1e-300  # Marks the diagonal as an entry that the row has already.
+_NEGLIGIBLE = 0.05  # Of the threshold; less makes no entry, which keeps the row of a hub short.
 _LOOPED = 0.95  # Of what is left out. With all of it, a part could be cut off from every exit.
 
 
@@ -50,6 +51,14 @@ class Factors(NamedTuple):
         return int(self.lower.starts[-1]) + int(self.upper.starts[-1])
 
 
+class _Tally(NamedTuple):
+    """Of the row that is being eliminated: how many entries it has, and the weight left out."""
+
+    nr_earlier: int
+    nr_later: int
+    omitted: float
+
+
 @lean_kernel
 def eliminate_from(
     chain: Chain, factors: Factors, leak: float, threshold: float, first: int, effort: int
@@ -64,32 +73,35 @@ def eliminate_from(
     for state in range(unsigned(first), unsigned(size)):
         if effort < 0 or signed(max(nr_lower, nr_upper)) + size > len(lower.columns):
             return signed(state)
-        row[state], omitted = _PRESENT, 0.0
-        nr_earlier, nr_later = _add(factors, steps, state, 1.0, state, unsigned(0), unsigned(0))
-        while nr_earlier > 0:
-            first = unsigned(0)
+        row[state] = _PRESENT
+        tally = _add(factors, steps, state, 1.0, state, threshold, _Tally(_NONE, _NONE, 0.0))
+        while tally.nr_earlier > 0:
+            nr_earlier, nr_later, omitted = tally
+            first = _NONE
             for place in range(_ONE, nr_earlier):
                 first = place if earlier[place] < earlier[first] else first
             column, nr_earlier = earlier[first], nr_earlier - _ONE
             earlier[first] = earlier[nr_earlier]
             visits, row[column] = row[column], 0.0
             effort -= signed(nr_earlier) + 1
-            if visits < threshold:
-                omitted += visits
-                continue
-            lower.columns[nr_lower], lower.weights[nr_lower] = column, visits
-            nr_lower += _ONE
-            effort -= 2 * (upper.starts[column + 1] - upper.starts[column])
-            nr_earlier, nr_later = _add(factors, upper, column, visits, state, nr_earlier, nr_later)
+            if visits > threshold:
+                lower.columns[nr_lower], lower.weights[nr_lower] = column, visits
+                nr_lower += _ONE
+                effort -= 2 * (upper.starts[column + 1] - upper.starts[column])
+                tally = _Tally(nr_earlier, nr_later, omitted)
+                tally = _add(factors, upper, column, visits, state, threshold, tally)
+            else:
+                tally = _Tally(nr_earlier, nr_later, omitted + visits)
+        _, nr_later, omitted = tally
         leaving, row[state] = 1 + leak - row[state], 0.0
         for place in range(nr_later):
             column = later[place]
             chance, row[column] = row[column], 0.0
-            if chance < threshold * leaving:
-                omitted += chance
-            else:
+            if chance > threshold * leaving:
                 upper.columns[nr_upper], upper.weights[nr_upper] = column, chance
                 nr_upper += _ONE
+            else:
+                omitted += chance
         # The floor keeps a closed cycle, which early choices may form, from dividing by zero.
         repeats[state] = 1 / max(leaving - _LOOPED * omitted, 0.1 * leaving, 1e-14)
         for entry in range(unsigned(upper.starts[state]), nr_upper):
@@ -105,23 +117,26 @@ def _add(
     source: int,
     times: float,
     state: int,
-    nr_earlier: int,
-    nr_later: int,
-) -> tuple[int, int]:
-    """Add a multiple of one of `rows` to the row of `state`; the new numbers of its entries."""
-    entry, last = span(rows.starts, source)
+    threshold: float,
+    tally: _Tally,
+) -> _Tally:
+    """Add a multiple of one of `rows` to the row of `state`."""
+    (entry, last), (nr_earlier, nr_later, omitted) = span(rows.starts, source), tally
     while entry < last:
-        column = rows.columns[entry]
+        column, weight = rows.columns[entry], times * rows.weights[entry]
+        entry += _ONE
         if factors.row[column] == 0:
+            if not weight > _NEGLIGIBLE * threshold:
+                omitted += weight
+                continue
             if column < state:
                 factors.earlier[nr_earlier] = column
                 nr_earlier += _ONE
             else:
                 factors.later[nr_later] = column
                 nr_later += _ONE
-        factors.row[column] += times * rows.weights[entry] + _PRESENT
-        entry += _ONE
-    return nr_earlier, nr_later
+        factors.row[column] += weight
+    return _Tally(nr_earlier, nr_later, omitted)
 
 
 @lean_kernel
