@@ -102,3 +102,27 @@ def test_a_batched_function_sees_one_tuple_observation_as_it_sees_many():
     policy = FunctionPolicy(lambda parts: parts[0] + parts[1].sum(axis=1), batched=True)
     assert policy.get_actions((np.array([1, 2]), np.ones((2, 3), int))).tolist() == [4, 5]
     assert policy.get_action((1, np.ones(3, int))) == 4
+
+
+def test_an_agent_gets_its_state_back_within_episodes_only():
+    class Counting:
+        def predict(self, observations, state=None, episode_start=None):
+            steps = np.where(episode_start, 0, 0 if state is None else state + 1)
+            return steps, steps
+
+    with pytest.raises(ArgumentError, match="has memory"):
+        as_policy(Counting()).get_actions(np.zeros(2))
+    policy = as_policy(Counting())
+    policy.reset()
+    assert [policy.get_actions(np.zeros(2)).tolist() for _ in range(2)] == [[0, 0], [1, 1]]
+    policy.reset(np.array([True, False]))
+    assert policy.get_actions(np.zeros(2)).tolist() == [0, 2]
+
+
+def test_a_predict_that_returns_no_pair_is_refused():
+    class Classifier:
+        def predict(self, observations):
+            return np.ones(len(observations), int)
+
+    with pytest.raises(ArgumentError, match=r"must return \(action, state\)"):
+        as_policy(Classifier()).get_actions(np.zeros(2))

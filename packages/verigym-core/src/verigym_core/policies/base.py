@@ -17,10 +17,15 @@ class PolicyClass(ABC):
     """Chooses actions from observations.
 
     A subclass defines `get_action`, and `get_actions` too where a batch can be done faster. One
-    that remembers anything within an episode sets `has_memory` and defines `reset`.
+    that remembers anything within an episode defines `reset`, which sets `has_memory`.
     """
 
     has_memory = False
+
+    def __init_subclass__(cls, **options: Any) -> None:
+        super().__init_subclass__(**options)
+        if "reset" in vars(cls) and "has_memory" not in vars(cls):
+            cls.has_memory = True
 
     @abstractmethod
     def get_action(self, obs: Any, info: Info | None = None) -> Any:
@@ -29,6 +34,7 @@ class PolicyClass(ABC):
     def get_actions(self, observations: Any, infos: Info | None = None) -> Any:
         """The actions for a batch of observations, both in the form that vector envs use."""
         size = batch_size(observations)
+        _refuse_shared_memory(self, size)
         return stack(
             [
                 self.get_action(item_of(observations, i), infos and item_of(infos, i))
@@ -53,6 +59,8 @@ class PolicyClass(ABC):
 class FunctionPolicy(PolicyClass):
     """A function of one observation or, if `batched`, of a batch of them.
 
+    A callable object with `reset()`, or a method of such an object, has memory for one episode.
+
     Example:
         >>> FunctionPolicy(lambda states: states % 2, batched=True).get_actions(np.arange(4))
         array([0, 1, 0, 1])
@@ -61,12 +69,20 @@ class FunctionPolicy(PolicyClass):
     def __init__(self, function: Callable[[Any], Any], *, batched: bool = False) -> None:
         self.function = function
         self.batched = batched
+        self._forget = _reset_of(getattr(function, "__self__", function))
+        self.has_memory = self._forget is not None
 
     def get_action(self, obs: Any, info: Info | None = None) -> Any:
         return item_of(self.function(stack([obs])), 0) if self.batched else self.function(obs)
 
     def get_actions(self, observations: Any, infos: Info | None = None) -> Any:
-        return self.function(observations) if self.batched else super().get_actions(observations)
+        if self.batched and not self.has_memory:
+            return self.function(observations)
+        return super().get_actions(observations)
+
+    def reset(self, mask: BoolArray | None = None) -> None:
+        if self._forget is not None and (mask is None or mask.any()):
+            self._forget()
 
 
 @runtime_checkable
@@ -77,20 +93,54 @@ class Agent(Protocol):
 
 
 class AgentPolicy(PolicyClass):
-    """The deterministic choices of an agent, which gets action masks if it takes them."""
+    """The deterministic choices of an agent, which gets action masks if it takes them.
+
+    The state that `predict` returns is handed back to it, along with `episode_start`. That an agent
+    has such memory shows only once it is asked, and is refused if no `reset` began an episode.
+
+    Attributes:
+        batched: Whether the agent keeps the episodes of a batch apart.
+    """
 
     def __init__(self, agent: Agent) -> None:
         from inspect import signature
 
         self.agent = agent
-        self._accepted = set(signature(agent.predict).parameters)
+        parameters = signature(agent.predict).parameters
+        self._accepted = set(parameters)
+        if any(each.kind is each.VAR_KEYWORD for each in parameters.values()):
+            self._accepted |= {"deterministic", "state", "episode_start"}
+        self._forget = _reset_of(agent)
+        self.has_memory = self._forget is not None
+        hears_of_starts = "episode_start" in self._accepted or "state" not in self._accepted
+        self.batched = hears_of_starts and not self.has_memory
+        self._state: Any = None
+        self._starts: BoolArray | bool = True
+        self._is_in_episode = False
 
     def get_action(self, obs: Any, info: Info | None = None) -> Any:
-        action = self.get_actions(obs, info)  # `predict` tells one observation from a batch.
+        action = self._predict(obs, info, ())  # `predict` tells one observation from a batch.
         return action[()] if isinstance(action, np.ndarray) else action
 
     def get_actions(self, observations: Any, infos: Info | None = None) -> Any:
-        options: dict[str, Any] = {"deterministic": True}
+        size = batch_size(observations)
+        actions = self._predict(observations, infos, (size,))
+        if not self.batched:
+            _refuse_shared_memory(self, size)
+        return actions
+
+    def reset(self, mask: BoolArray | None = None) -> None:
+        self._is_in_episode = True
+        if mask is not None and not mask.all():
+            self._starts = self._starts | mask
+            return
+        self._state, self._starts = None, True
+        if self._forget is not None:
+            self._forget()
+
+    def _predict(self, observations: Any, infos: Info | None, shape: tuple[int, ...]) -> Any:
+        starts = np.full(shape, self._starts)
+        options = {"deterministic": True, "state": self._state, "episode_start": starts}
         if infos and "action_mask" in infos:
             # An env that is never built has a larger action space than its model needs.
             masks = np.asarray(infos["action_mask"], bool)
@@ -98,7 +148,41 @@ class AgentPolicy(PolicyClass):
             spare = np.zeros((*masks.shape[:-1], max(size - masks.shape[-1], 0)), bool)
             options["action_masks"] = np.concatenate([masks, spare], axis=-1)
         accepted = {name: value for name, value in options.items() if name in self._accepted}
-        return self.agent.predict(observations, **accepted)[0]
+        answer = self.agent.predict(observations, **accepted)
+        if not (isinstance(answer, tuple) and len(answer) > 1):
+            raise ArgumentError(
+                f"predict() must return (action, state), got {type(answer).__name__}; for another "
+                "kind of predict(), pass a function of one observation that calls it"
+            )
+        self._starts = not self._is_in_episode
+        if answer[1] is not None and "state" in accepted:
+            self._state, self.has_memory = answer[1], True
+            if not self._is_in_episode:
+                refuse_memory(self)
+        return answer[0]
+
+
+def refuse_memory(policy: PolicyClass) -> None:
+    """Raise for a policy with memory, where a Markov chain is to be made of it."""
+    if policy.has_memory:
+        raise ArgumentError(
+            "the policy has memory, so its steps are no Markov chain of the observations; "
+            "evaluate() bounds any policy by sampling"
+        )
+
+
+def _refuse_shared_memory(policy: PolicyClass, size: int) -> None:
+    if policy.has_memory and size > 1:
+        raise ArgumentError(
+            f"the policy remembers one episode, and was asked about {size} at once; "
+            "run it on a single environment"
+        )
+
+
+def _reset_of(owner: object) -> Callable[[], object] | None:
+    """What clears the memory of a user's object. The `reset` of an environment does not."""
+    reset = getattr(owner, "reset", None)
+    return reset if callable(reset) and not hasattr(owner, "unwrapped") else None
 
 
 PolicyLike: TypeAlias = PolicyClass | Agent | Callable[[Any], Any]
@@ -117,7 +201,8 @@ def as_policy(policy: PolicyLike) -> PolicyClass:
         return AgentPolicy(policy)
     if callable(policy):
         return FunctionPolicy(policy)
+    way_out = "; pass its .policy" * ("policy" in dir(policy))
     raise ArgumentError(
         "a policy must be a PolicyClass, an agent with predict() or a function of one "
-        f"observation, got {type(policy).__name__}"
+        f"observation, got {type(policy).__name__}{way_out}"
     )
