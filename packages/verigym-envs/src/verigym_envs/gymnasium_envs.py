@@ -10,6 +10,8 @@ from verigym_core.batches import batch_of_one
 from verigym_core.bindings.actions import ActionMap
 from verigym_core.errors import ArgumentError
 
+OLD_API_HINT = "if the environment is written for the old gym, pass from_gym(env)"
+
 
 def made_by_name(name: str | EnvSpec, **options: Any) -> gymnasium.Env[Any, Any]:
     """`gymnasium.make`, whose failure is the user's mistake."""
@@ -18,6 +20,13 @@ def made_by_name(name: str | EnvSpec, **options: Any) -> gymnasium.Env[Any, Any]
     except (gymnasium.error.Error, ImportError, TypeError, ValueError) as error:
         title = name if isinstance(name, str) else name.id
         raise ArgumentError(f'cannot make the environment "{title}": {error}') from error
+
+
+def old_api_fault(error: Exception) -> str | None:
+    """What to say of an error that comes from unpacking the `step` of an old environment."""
+    is_old = isinstance(error, ValueError) and "(expected 5, got 4)" in str(error)
+    fault = "step() must return (observation, reward, terminated, truncated, info), got four values"
+    return f"{fault}; {OLD_API_HINT}" if is_old else None
 
 
 def autoreset_mode_of(env: VectorEnv[Any, Any, Any]) -> AutoresetMode:

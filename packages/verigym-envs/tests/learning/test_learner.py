@@ -192,7 +192,7 @@ def test_a_seed_decides_the_model():
         ({"steps": 0}, "steps must be"),
         ({"steps": 2.5}, "steps must be"),
         ({"confidence": 95}, "confidence must be"),
-        ({"min_probability": 0}, "min_probability must be"),
+        ({"min_probability": -0.1}, "min_probability must be"),
         ({"reward_range": (1, 0)}, "reward_range must be"),
         ({"n_jobs": 0}, "n_jobs must be"),
         ({"seed": -1}, "seed must be"),
@@ -203,6 +203,9 @@ def test_a_seed_decides_the_model():
         ({"labels": {"a": "obs[1] = 1"}}, r'unknown name "obs\[1\]"'),
         ({"labels": {"a": "obs + 1"}}, "true or false"),
         ({"labels": {"a": "__import__('os')"}}, 'label "a"'),
+        ({"labels": {"a": lambda obs: None}}, "returned None"),
+        ({"labels": {"a": '"goal"'}}, "as a condition on those"),
+        ({"labels": {"a": "x = 3"}}, "as a condition on those"),
         ({"labels": {"a": 15}}, "expression or a function"),
         ({"labels": {"a": lambda obs: obs[3]}}, 'label "a" fails'),
         ({"objective": 'Pmax=? [F "gaol"]', "labels": {"goal": "obs = 1"}}, 'Did you mean "goal"'),
@@ -245,3 +248,27 @@ def test_a_mistake_is_named_before_any_step(settings, message):
 def test_an_unusable_environment_is_named(env, message):
     with pytest.raises(VeriGymError, match=message):
         learn(env)
+
+
+def test_labels_name_the_keys_of_a_dict():
+    inner = spaces.Dict({"v": spaces.MultiDiscrete([2, 3])})
+    space = spaces.Dict({"pos": spaces.Discrete(6), "dead": spaces.Discrete(2), "sub": inner})
+
+    def at(pos):
+        return {"pos": pos, "dead": 0, "sub": {"v": np.array([0, pos % 3])}}
+
+    env = ScriptedEnv(space, at(0), lambda env, action: (at(5), -0.0, True))
+    labels = {"key": "pos = 5 & sub_v[1] = 2", "index": "obs[0] = 5"}
+    learned = learn(env, 500, labels=labels)
+    assert check(learned, 'Pmin=? [F "key"]').lower > 0.8
+    assert learned.to_model().assumptions[-3:] == (
+        "In labels, obs[0] is the observation's dead.",
+        'The label "index" held in no sample.',
+        "Every step pays 0 (as observed; reward_range can widen this).",
+    )
+
+
+def test_an_observation_outside_its_discrete_space_is_refused():
+    env = ScriptedEnv(spaces.Discrete(3, start=-1), 0, lambda env, action: (2, 0, True))
+    with pytest.raises(VeriGymError, match="is 2, but the observation space allows -1 to 1"):
+        learn(env, 100)

@@ -30,6 +30,7 @@ def test_arrays_and_episodes_give_the_same_sound_model():
     assert same_model(learned, learn_from_data(episodes, *SPACES))
     result = check(learned, "P=? [F obs=1]")
     assert 0.24 < result.lower < 0.3 < result.upper < 0.37
+    assert not any("too few starts" in line for line in result.assumptions)
 
 
 def test_without_starts_the_initial_state_is_unknown():
@@ -38,6 +39,7 @@ def test_without_starts_the_initial_state_is_unknown():
     learned = learn_from_data(data, *SPACES)
     result, state = check(learned, "P=? [F obs=1]"), learned.get_abstraction_map().state_of(0)
     assert (result.lower, result.upper) == (0, 1)
+    assert any("too few starts of episodes (0)" in line for line in result.assumptions)
     assert 0.24 < result.lower_values[state] < 0.3
 
 
@@ -93,7 +95,12 @@ def test_the_same_data_cannot_be_merged_with_itself():
 @pytest.mark.parametrize(
     ("data", "message"),
     [
-        ([], "one entry for each"),
+        ([], "holds no steps"),
+        (
+            [[(0, 0, 1.0, 1, True)], [(0, 0, 1.0, 1, True)] * 2],
+            "episode 1 goes on after its step 0",
+        ),
+        ({k.replace("ted", "ls"): v for k, v in coin_flips(1).items()}, 'rename "terminals"'),
         ([[(0, 0, 1.0)]], "list of episodes"),
         ([(0, 0, 1.0, 1, True)], "list of episodes"),
         ({"obs": [0]}, '"observations" is missing'),

@@ -2,10 +2,17 @@ import gymnasium
 import numpy as np
 import pytest
 from gymnasium import spaces
-from learning_examples import ScriptedEnv, as_vector, frozen_lake, random_table, reach_last
+from learning_examples import (
+    ScriptedEnv,
+    TableEnv,
+    as_vector,
+    frozen_lake,
+    random_table,
+    reach_last,
+)
 
-from verigym_core import VeriGymWarning, check
-from verigym_envs import synthesize
+from verigym_core import Model, VeriGymWarning, check
+from verigym_envs import ExplicitEnv, learn, synthesize
 
 
 def test_frozen_lake_gets_close_bounds_and_a_policy_that_meets_them():
@@ -62,8 +69,11 @@ def test_a_simulator_that_breaks_down_leaves_a_policy_and_a_model():
             raise OSError("the robot is gone")
         return 0, action, True
 
-    with pytest.warns(VeriGymWarning, match="the robot is gone"):
+    with pytest.warns(VeriGymWarning) as warned:
         found = synthesize(ScriptedEnv(spaces.Discrete(1), 0, step), 10_000)
+    assert "the robot is gone" in str(warned[0].message)
+    assert "evaluation is None" in str(warned[1].message)
+    assert "from 3,000 steps, stopped by error" in str(found)
     assert found.learned.counts.steps == 3000
     assert found.policy.get_action(0) == 1
     assert found.evaluation is None
@@ -74,3 +84,18 @@ def test_a_penalty_met_in_exploration_widens_the_interval_of_the_real_return():
     evaluation = synthesize(env, 1000).evaluation
     assert evaluation.mean_return == 1
     assert evaluation.return_interval.lower < -2
+
+
+@pytest.mark.parametrize("objective", ['P<=0.15 [F "bad"]', 'P>=0.85 [G !"bad"]'])
+def test_a_threshold_is_sought_and_not_refuted(objective):
+    table = np.array([[[0, 0.5, 0.5], [0, 0.05, 0.95]], [[0, 1, 0]] * 2, [[0, 0, 1]] * 2])
+    env, labels = TableEnv(table, terminal=(1, 2)), {"bad": "obs = 1"}
+    found = synthesize(env, 5000, objective, labels=labels)
+    assert found.policy.get_action(0) == 1
+    assert found.result.value is True
+    known = ExplicitEnv.from_model(
+        Model.from_arrays(table, labels={"bad": [1]}), objective=objective
+    )
+    for source in (learn(env, 5000, labels=labels, objective=objective), known):
+        result = check(source)
+        assert (result.value, result.policy.get_action(0)) == (True, 1)

@@ -171,3 +171,10 @@ def test_the_shield_must_be_for_the_player_whose_actions_the_env_takes():
     with pytest.raises(VeriGymError, match='its agent is the player "p2"'):
         PreShieldWrapper(env, make_shield(game, AVOID, threshold=0))
     PreShieldWrapper(env, make_shield(game, f"<<p2>> {AVOID}", threshold=0))
+
+
+def test_swapped_arguments_are_named():
+    shield, env = make_shield(ledge(), AVOID, risk=0.1), ExplicitEnv.from_model(ledge())
+    for wrapper in (PreShieldWrapper, VectorPreShieldWrapper):
+        with pytest.raises(VeriGymError, match="the environment first"):
+            wrapper(shield, env)

@@ -213,7 +213,8 @@ def test_ties_between_learned_bounds_go_by_the_point_estimate(highs, allowed):
         ('Pmin=? [F<=3 "bad"]', {"threshold": 0.1, "horizon": 4}, "has the horizon 3"),
         ('Pmin=? [F<=0 "bad"]', {"threshold": 0.1}, "whole number from 1"),
         ('Pmin=? [F "lava"]', {"threshold": 0.1}, '"lava"'),
-        ('P<=0.1 [F "bad"]', {"threshold": 0.1}, "needs Pmin=. or Pmax=."),
+        ('P<=0.1 [F "bad"]', {}, r"write 'Pmin=\? .*with a risk of 0.1"),
+        ('P>=0.9 [G !"bad"]', {}, r"write 'Pmax=\? .*with a risk of 1 - 0.9"),
         ('Rmin=? [F "bad"]', {"threshold": 0.1}, "needs Pmin=. or Pmax=."),
         ('Pminmin=? [F "bad"]', {"threshold": 0.1}, "must hold for all"),
         (None, {"threshold": 0.1}, "needs a property"),
@@ -233,3 +234,12 @@ def test_a_pomdp_and_misplaced_arguments_are_refused():
         ShieldFactory(ledge(), AVOID).compute(0.05)
     with pytest.raises(VeriGymError, match='unknown action "go"'):
         ShieldFactory(ledge(), AVOID, agent_actions=["go"])
+
+
+@pytest.mark.parametrize("limit", ["threshold", "risk"])
+def test_a_bound_covers_no_more_turns_than_the_model_does(limit):
+    short = ledge().replace(horizon=5)
+    assert make_shield(short, AVOID, **{limit: 0.1}).config.episode_length == 5
+    for span in ("episode_length", "horizon"):
+        with pytest.raises(VeriGymError, match="covers only 5"):
+            make_shield(short, AVOID, **{limit: 0.1, span: 6})

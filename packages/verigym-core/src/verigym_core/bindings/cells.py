@@ -31,12 +31,15 @@ class Cells:
         partition: Finds the cell of a row.
         expressions: The labels that are expressions over the observation alone.
         step_labels: The labels that also read `reward` or `terminated`, which no key can hold.
+        space: For each number in an observation, a row of the ends that the environment declares,
+            and 1 if it is discrete. It has no rows if that is not known.
     """
 
     reader: ObservationReader
     partition: Partition
     expressions: Mapping[str, Expression] = field(default_factory=dict)
     step_labels: Mapping[str, Expression] = field(default_factory=dict)
+    space: FloatArray = field(default_factory=lambda: np.zeros((0, 3)))
 
     @cached_property
     def label_names(self) -> tuple[str, ...]:
@@ -71,6 +74,7 @@ class Cells:
             "reader": self.reader.to_text(),
             "expressions": _to_text(self.expressions),
             "step_labels": _to_text(self.step_labels),
+            "space": self.space,
             **prefixed("partition", self.partition.to_arrays()),
         }
 
@@ -81,8 +85,11 @@ class Cells:
         partition = Partition.from_arrays(section("partition", arrays))
         if not all(0 <= column < reader.width for column in partition.columns):
             raise ArgumentError("its cells read numbers that its observations lack")
-        labels = (_from_text(str(arrays[name])) for name in ("expressions", "step_labels"))
-        return cls(reader, partition, *labels)
+        space = arrays.get("space", np.zeros(0)).reshape(-1, 3)  # Early files lack it.
+        if len(space) and reader.nr_entries not in (0, len(space)):
+            raise ArgumentError("its space does not fit its observations")
+        own, of_step = (_from_text(str(arrays[name])) for name in ("expressions", "step_labels"))
+        return cls(reader, partition, own, of_step, space)
 
 
 class CellMap(StateMap):

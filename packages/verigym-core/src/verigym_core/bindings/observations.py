@@ -99,9 +99,23 @@ class ObservationReader:
 
     @cached_property
     def columns(self) -> dict[str, int]:
-        """The column of each name that expressions use: `obs[i]`, and `obs` for a lone number."""
+        """The column of each name that expressions use: keys, `obs[i]`, and `obs` if alone."""
         alone = {"obs": 0} if self.nr_entries == 1 else {}
-        return {**alone, **{f"obs[{index}]": index for index in range(self.nr_entries)}}
+        numbered = {f"obs[{index}]": index for index in range(self.nr_entries)}
+        keyed = {name: column for column, name in self.keys.items() if name.split("[")[0] != "obs"}
+        return {**keyed, **alone, **numbered}
+
+    @cached_property
+    def keys(self) -> dict[int, str]:
+        """For each column from a dict, its keys joined by `_`, and its index within an array."""
+        names = {}
+        for part, columns in zip(self.parts, self._slices, strict=True):
+            if part.path and isinstance(part.path[0], str):
+                steps = (f"_{s}" if isinstance(s, str) else f"[{s}]" for s in part.path)
+                name = "".join(steps)[1:]
+                for index in range(part.size):
+                    names[columns.start + index] = f"{name}[{index}]" if part.shape else name
+        return names
 
     def variables(self, rows: FloatArray, names: Iterable[str]) -> dict[str, AnyArray]:
         """The values in `rows` of those `names` that stand for entries of the observation."""
@@ -162,7 +176,11 @@ class ObservationReader:
             raise ArgumentError(
                 f"the feature function gave {self.nr_features} numbers at first, then {numbers}"
             )
-        return [*numbers, *(bool(holds(observation)) for holds in self.labels.values())]
+        for name, holds in self.labels.items():
+            if (truth := holds(observation)) is None:
+                raise ArgumentError(f'label "{name}" returned None; it must be true or false')
+            numbers.append(bool(truth))
+        return numbers
 
 
 def _place(path: Sequence[str | int]) -> str:

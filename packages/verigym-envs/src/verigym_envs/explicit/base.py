@@ -32,6 +32,7 @@ from verigym_envs.components.rewards import RewardFunction
 from verigym_envs.components.transitions import TransitionFunction
 from verigym_envs.explicit.formatters import ExplicitFormatter
 from verigym_envs.explicit.observation_spaces import observed_in
+from verigym_envs.objectives import as_sought
 
 
 class BaseExplicitEnv(DynamicsEnv, ABC):
@@ -240,7 +241,9 @@ class BaseExplicitEnv(DynamicsEnv, ABC):
     @cached_property
     def _bound_model(self) -> Model:
         model = self._model
-        changes: dict[str, Any] = {"default_property": self.objective} if self.objective else {}
+        changes: dict[str, Any] = {}
+        if self.objective:
+            changes["default_property"] = as_sought(self.objective)
         if model.observations is None and not (model.binding and self._keeps_binding):
             if not self.flat:
                 changes["binding"] = Binding(ValuationMap(model.valuations))

@@ -14,6 +14,7 @@ from verigym_core.environments.single import DynamicsEnv
 from verigym_core.errors import ArgumentError
 from verigym_core.models.model import Model
 from verigym_envs.generative.base import GenerativeEnv
+from verigym_envs.objectives import as_sought
 
 if TYPE_CHECKING:
     from verigym_core.dynamics.protocol import Dynamics
@@ -50,7 +51,8 @@ class SymbolicGenerativeEnv(GenerativeEnv, DynamicsEnv):
             from verigym_core.dynamics.limits import MAX_STATES
 
             model = explore(self.program, max_states=max_states or MAX_STATES)
-            changes: dict[str, Any] = {"default_property": self.objective or model.default_property}
+            stated = as_sought(self.objective) if self.objective else model.default_property
+            changes: dict[str, Any] = {"default_property": stated}
             if model.observations is None:
                 changes["binding"] = Binding(ValuationMap(model.valuations))
             self._model = model.replace(**changes)

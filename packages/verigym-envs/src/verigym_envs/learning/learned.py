@@ -1,9 +1,13 @@
 """What `learn` returns: an interval environment that remembers its counts."""
 
+from dataclasses import replace
 from typing import Any, NamedTuple, Self
 
 import verigym_core
+from verigym_core.environments.base import Trajectory
+from verigym_core.policies.base import PolicyLike, as_policy
 from verigym_envs.explicit.interval import IntervalAbstractedExplicitEnv
+from verigym_envs.learning.abstraction.fitting import check_policy
 from verigym_envs.learning.abstraction.mapper import AbstractionMapper
 from verigym_envs.learning.counting.counts import Counts
 from verigym_envs.learning.counting.frame import Frame
@@ -35,7 +39,6 @@ class LearnedEnv(IntervalAbstractedExplicitEnv):
     counts: Counts
     markov_evidence: MarkovEvidence
     stopped_by: str | None = None
-    _guarantee: Guarantee
     _history: History
 
     @classmethod
@@ -55,8 +58,8 @@ class LearnedEnv(IntervalAbstractedExplicitEnv):
             model = model.replace(default_property=default_property)
         mapper = AbstractionMapper(counts.abstraction, frame.cell_map, frame.terminated)
         learned = cls.from_model(model, abstraction_map=mapper, **options)
-        learned.counts, learned.markov_evidence = counts, evidence
-        learned._guarantee, learned._history = as_upheld(guarantee, model), history or History()
+        learned.counts = replace(counts, guarantee=as_upheld(guarantee, model))
+        learned.markov_evidence, learned._history = evidence, history or History()
         return learned
 
     def history(self, property: str | None = None, **options: Any) -> list[Progress]:
@@ -69,7 +72,7 @@ class LearnedEnv(IntervalAbstractedExplicitEnv):
         points = []
         for tally in self._history.tallies(counts.tally):
             frame = Frame(counts.abstraction, tally)
-            model = interval_model(frame, self._guarantee, counts.declared_rewards)
+            model = interval_model(frame, counts.guarantee, counts.declared_rewards)
             result = verigym_core.check(model, text, **options)
             points.append(Progress(tally.nr_steps, result.lower, result.upper))
         result = verigym_core.check(final, text, **options)
@@ -78,3 +81,18 @@ class LearnedEnv(IntervalAbstractedExplicitEnv):
     def get_abstraction_map(self) -> AbstractionMapper:
         mapper: AbstractionMapper = self.abstraction_map
         return mapper
+
+    def simulate(
+        self, policy: PolicyLike, n_steps: int = 1, verbose: bool = True, seed: int | None = None
+    ) -> list[Trajectory]:
+        """As for any environment. A policy for the simulator's observations is refused."""
+        check_policy(as_policy(policy), self, self.observation_space)
+        return super().simulate(policy, n_steps, verbose, seed)
+
+    def __repr__(self) -> str:
+        sizes = f"{self.nr_states:,} states, {self.nr_actions:,} actions"
+        steps = f", from {self.counts.steps:,} steps" if hasattr(self, "counts") else ""
+        stopped = f", stopped by {self.stopped_by}" if self.stopped_by else ""
+        return f"<LearnedEnv: {sizes}{steps}{stopped}>"
+
+    __str__ = __repr__

@@ -6,6 +6,7 @@ from verigym_core.arguments import one_of
 from verigym_core.errors import ArgumentError
 from verigym_core.policies.base import PolicyLike, as_policy
 from verigym_envs.learning.abstraction.blueprint import Bins, Features
+from verigym_envs.learning.abstraction.fitting import check_policy
 from verigym_envs.learning.abstraction.labels import LabelsLike
 from verigym_envs.learning.abstraction.mapper import AbstractionMapper
 from verigym_envs.learning.abstraction.spaces import (
@@ -18,7 +19,6 @@ from verigym_envs.learning.exploration.curiosity import Curiosity, GapSteering
 from verigym_envs.learning.learned import LearnedEnv
 from verigym_envs.learning.preparation import prepare
 from verigym_envs.learning.sampling.simulator import EnvLike
-from verigym_envs.learning.statistics.guarantee import Guarantee
 
 Exploration: TypeAlias = Literal["random", "optimistic", "gap"]
 
@@ -28,7 +28,7 @@ def learn(
     steps: int = 1_000_000,
     bins: Bins = None,
     labels: LabelsLike = None,
-    confidence: float = 0.95,
+    confidence: float | None = None,
     min_probability: float | None = None,
     reward_range: Range | None = None,
     n_jobs: int = 1,
@@ -53,9 +53,9 @@ def learn(
         steps: How many steps to take at most, the pilot run included.
         bins: For every real feature, a number of bins, `Uniform`, `Quantiles` or `PowerLaw`; or a
             list with one of those, or edges, for each feature. By default it follows `steps`.
-        labels: For each name, an expression over `obs`, `obs[i]`, `reward` and `terminated`, or a
-            function of one observation.
-        confidence: The probability that all intervals of the model hold together.
+        labels: For each name, an expression over `obs`, `obs[i]`, the keys of a Dict, `reward` and
+            `terminated`, or a function of one observation.
+        confidence: The probability that all intervals of the model hold together; 0.95 by default.
         min_probability: Assume that no transition is less likely, so that enough samples rule out
             successors that were never seen.
         reward_range: The least and the most that a step can pay; by default, the range observed.
@@ -73,7 +73,8 @@ def learn(
         precision: Stop once the bounds on `objective` are this close.
         policy: Learn the Markov chain of this agent, in place of an MDP.
         abstraction: The cells, labels and actions of an earlier model, so that counts can merge.
-        resume: An earlier model, or its counts, to add `steps` more to.
+        resume: An earlier model, or its counts, to add `steps` more to. Its `confidence`,
+            `min_probability` and `reward_range` stay unless given; `min_probability=0` drops that.
 
     Example:
         >>> from verigym_core import check
@@ -85,7 +86,7 @@ def learn(
     campaign = prepare(
         env,
         steps=steps,
-        guarantee=Guarantee(confidence, min_probability, reward_range),
+        promises=(confidence, min_probability, reward_range),
         n_jobs=n_jobs,
         seed=seed,
         objective=objective,
@@ -115,6 +116,7 @@ def learn(
 def _explore(campaign: Campaign, exploration: Exploration | PolicyLike) -> None:
     if not isinstance(exploration, str):
         campaign.policy = as_policy(exploration)
+        check_policy(campaign.policy, campaign.simulator.env, campaign.simulator.observation_space)
     else:
         one_of("exploration", exploration, get_args(Exploration))
     if exploration == "optimistic":

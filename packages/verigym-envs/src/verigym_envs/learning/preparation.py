@@ -8,6 +8,7 @@ from gymnasium import Space
 
 from verigym_core.errors import ArgumentError
 from verigym_envs.learning.abstraction.blueprint import Bins, Blueprint, Features, draw_blueprint
+from verigym_envs.learning.abstraction.fitting import misfit
 from verigym_envs.learning.abstraction.labels import LabelsLike, read_labels
 from verigym_envs.learning.abstraction.mapper import AbstractionMapper
 from verigym_envs.learning.abstraction.scheme import Abstraction
@@ -17,9 +18,8 @@ from verigym_envs.learning.abstraction.spaces import (
     ActionSet,
     actions_of,
     extents_of,
-    parts_of,
 )
-from verigym_envs.learning.arguments import whole
+from verigym_envs.learning.arguments import Range, whole
 from verigym_envs.learning.campaign import Campaign
 from verigym_envs.learning.counting.counts import Counts
 from verigym_envs.learning.exploration.objectives import Objective
@@ -32,7 +32,7 @@ def prepare(
     env: EnvLike,
     *,
     steps: int,
-    guarantee: Guarantee,
+    promises: tuple[float | None, float | None, Range | None],
     n_jobs: int,
     seed: int | None,
     objective: str | None,
@@ -42,13 +42,14 @@ def prepare(
     resume: LearnedEnv | Counts | None = None,
     **cell_settings: Any,
 ) -> Campaign:
-    """Check the settings that `learn` and `synthesize` share."""
+    """Check the settings that `learn` and `synthesize` share. `promises` amend the guarantee."""
     steps = whole("steps", steps)
     if isinstance(n_jobs, bool) or not isinstance(n_jobs, int) or n_jobs == 0:
         raise ArgumentError(f"n_jobs must be a number of workers, or -1 for all, got {n_jobs!r}")
     earlier = resume.counts if isinstance(resume, LearnedEnv) else resume
     if not isinstance(earlier, Counts | None):
         raise ArgumentError(f"resume takes a learned model or its counts, got {resume!r}")
+    guarantee = (earlier.guarantee if earlier else Guarantee()).amended(*promises)
     simulator = Simulator(env)
     cells: Blueprint | Abstraction
     if earlier is None and abstraction is None:
@@ -118,10 +119,9 @@ def _has_actions(space: Space[Any], actions: ActionSet) -> bool:
 
 
 def _has_cells(space: Space[Any], abstraction: Abstraction) -> bool:
-    if not (parts := abstraction.cells.reader.parts):
-        return True
-    if parts != parts_of(space):
+    if misfit(abstraction.cells, space):
         return False
     if not (abstraction.is_lossless and abstraction.nr_cells):
         return True
+    # Early files keep no more of the space than this.
     return abstraction.nr_cells == math.prod(high - low + 1 for low, high, _ in extents_of(space))

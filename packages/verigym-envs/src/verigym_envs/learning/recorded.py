@@ -3,6 +3,7 @@
 import hashlib
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
+from difflib import get_close_matches
 from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
@@ -12,7 +13,7 @@ from numpy.typing import NDArray
 from verigym_core.arrays import AnyArray, BoolArray, FloatArray
 from verigym_core.batches import batch_size, item_of, stack
 from verigym_core.bindings.observations import ObservationReader
-from verigym_core.errors import ArgumentError, list_alternatives
+from verigym_core.errors import ArgumentError
 from verigym_envs.learning.abstraction.blueprint import Bins, Blueprint, Features, draw_blueprint
 from verigym_envs.learning.abstraction.labels import LabelsLike, read_labels
 from verigym_envs.learning.abstraction.mapper import AbstractionMapper
@@ -63,7 +64,7 @@ def learn_from_data(
         >>> learn_from_data(episodes, spaces.Discrete(2), spaces.Discrete(1)).counts
         <Counts: 1,000 steps in 2 cells, from data ...>
     """
-    guarantee = Guarantee(confidence, min_probability, reward_range)
+    guarantee = Guarantee().amended(confidence, min_probability, reward_range)
     columns = _checked(data if isinstance(data, Mapping) else _as_columns(data))
     cells: Blueprint | Abstraction
     if abstraction is None:
@@ -158,28 +159,44 @@ def _as_columns(episodes: Iterable[Sequence[Step]]) -> dict[str, Any]:
     try:
         steps = [(*step, index == 0) for episode in episodes for index, step in enumerate(episode)]
         columns = zip(*steps, strict=True) if steps else [()] * (len(_COLUMNS) + 1)
-        return dict(zip((*_COLUMNS, "starts"), map(list, columns), strict=True))
+        named = dict(zip((*_COLUMNS, "starts"), map(list, columns), strict=True))
+        ends, starts = (
+            np.array(named[name], bool).reshape(len(steps)) for name in ("terminated", "starts")
+        )
     except (TypeError, ValueError) as error:
         raise ArgumentError(
             "data must be a dict of arrays, or a list of episodes that each list steps as "
             "(observation, action, reward, next_observation, terminated)"
         ) from error
+    for step in np.flatnonzero(ends[:-1] & ~starts[1:])[:1]:
+        firsts = np.flatnonzero(starts[: step + 1])
+        raise ArgumentError(
+            f"episode {len(firsts) - 1:,} goes on after its step {step - firsts[-1]:,}, which has "
+            "terminated=True; give each episode a list of its own"
+        )
+    return named
 
 
 def _checked(columns: Mapping[str, Any]) -> Mapping[str, Any]:
     for name in _COLUMNS:
         if name not in columns:
-            raise ArgumentError(f'"{name}" is missing; {list_alternatives(name, columns, "data")}')
+            spare = [str(key) for key in columns if key not in (*_COLUMNS, "starts")]
+            near = "".join(f'; rename "{key}"' for key in get_close_matches(name, spare, n=1))
+            raise ArgumentError(
+                f'"{name}" is missing from data, which needs {", ".join(_COLUMNS)}{near}'
+            )
     try:
         sizes = {
             name: batch_size(columns[name]) for name in (*_COLUMNS, "starts") if name in columns
         }
     except TypeError as error:
         raise ArgumentError(f"each entry of data must be an array ({error})") from error
-    if len(set(sizes.values())) > 1 or not sizes["rewards"]:
+    if len(set(sizes.values())) > 1:
         raise ArgumentError(
             f"data needs one entry for each of its steps in every array, got {sizes}"
         )
+    if not sizes["rewards"]:
+        raise ArgumentError("data holds no steps")
     return columns
 
 

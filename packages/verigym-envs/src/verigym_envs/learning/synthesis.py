@@ -28,19 +28,19 @@ from verigym_envs.learning.learned import LearnedEnv
 from verigym_envs.learning.preparation import prepare
 from verigym_envs.learning.sampling.seeds import Stream, generator
 from verigym_envs.learning.sampling.simulator import EnvLike
-from verigym_envs.learning.statistics.guarantee import Guarantee
 
 _CONTEST_SHARE = 0.1
 
 
-@dataclass(frozen=True, eq=False)
+@dataclass(frozen=True, eq=False, repr=False)
 class Synthesis:
     """What `synthesize` found.
 
     Attributes:
         policy: Acts on the observations of the original environment.
         learned: The model that it comes from.
-        result: The bounds on the objective under `policy`, in that model.
+        result: The bounds on the objective under `policy`, in that model; for a threshold, also
+            whether `policy` meets it.
         evaluation: How `policy` did in fresh episodes; `None` if none could be finished.
     """
 
@@ -48,6 +48,10 @@ class Synthesis:
     learned: LearnedEnv
     result: Result
     evaluation: Evaluation | None
+
+    def __repr__(self) -> str:
+        real = self.evaluation or "the policy was not measured"
+        return f"<Synthesis:\n  {self.learned!r}\n  {self.result!r}\n  {real}\n>"
 
 
 def synthesize(
@@ -83,7 +87,7 @@ def synthesize(
     campaign = prepare(
         env,
         steps=steps,
-        guarantee=Guarantee(confidence, min_probability, reward_range),
+        promises=(confidence, min_probability, reward_range),
         n_jobs=n_jobs,
         seed=seed,
         objective=objective,
@@ -108,17 +112,19 @@ def synthesize(
         _candidates(seeker, campaign, learned) if seeker else [_estimated_best(learned, goal)]
     )
     policy, evaluation = policies[0], None
+    failure = "the simulator failed during sampling" if learned.stopped_by == "error" else None
     try:
         if payoff is not None and learned.stopped_by is None:
             cells, rng = learned.counts.abstraction.cells, generator(campaign.seed, Stream.CONTEST)
             policy = hold_contest(campaign.simulator, policies, payoff, cells, reserved, rng)
-        if learned.stopped_by != "error":
+        if failure is None:
             evaluation = _measured(env, policy, episodes, campaign)
     except KeyboardInterrupt:
         learned.stopped_by = "interrupt"
     except Exception as error:
-        learned.stopped_by = "error"
-        message = f"the policy was not measured: {type(error).__name__}: {error}"
+        learned.stopped_by, failure = "error", f"{type(error).__name__}: {error}"
+    if failure is not None:
+        message = f"the policy was not measured, so evaluation is None: {failure}"
         warnings.warn(message, VeriGymWarning, stacklevel=2)
     return Synthesis(policy, learned, check(learned, goal.text, policy=policy), evaluation)
 

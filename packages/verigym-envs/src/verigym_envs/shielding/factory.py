@@ -62,6 +62,7 @@ class ShieldFactory:
                     f"'{hazard.text}' has the horizon {horizon}, and {config.horizon} is given too"
                 )
             config = replace(config, horizon=horizon)
+        config = _within_model(config, self.model)
         goal = None if config.goal is None else goal_states(self.model, config.goal)
         rule: ThresholdRule | BudgetRule
         if config.threshold is None:
@@ -106,8 +107,22 @@ def make_shield(
         >>> make_shield(ledge, 'Pmin=? [F "x"]', risk=0.05).risk_bound
         0.05
     """
+    if property is not None:
+        Hazard.parse(property)  # A limit within the property is not a missing one.
     config = ShieldConfig(threshold, risk, relative, horizon, episode_length, goal)
     return ShieldFactory(source, property).compute(config)
+
+
+def _within_model(config: ShieldConfig, model: Model) -> ShieldConfig:
+    """A model that stops short of the system proves nothing about later turns."""
+    if model.horizon is None:
+        return config
+    covered = model.horizon // model.steps_per_turn
+    if (asked := max(config.horizon or 0, config.episode_length or 0)) > covered:
+        raise ArgumentError(
+            f"the shield would look {asked:,} turns ahead, and the model covers only {covered:,}"
+        )
+    return replace(config, episode_length=config.episode_length or covered)
 
 
 def _warn_if_all_is_unknown(arena: Arena, rule: ThresholdRule, config: ShieldConfig) -> None:

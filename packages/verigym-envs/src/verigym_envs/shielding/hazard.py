@@ -1,6 +1,7 @@
 """From a property to the event that a shield guards against."""
 
 from collections.abc import Collection
+from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
@@ -55,11 +56,18 @@ class Hazard(NamedTuple):
         except VeriGymError as error:
             if ASK_STORM not in str(error):  # A shield has no other engine to turn to.
                 raise
+        if isinstance(query, Query) and query.measure == "P" and query.threshold is not None:
+            is_hazard, bound = query.threshold.relation[0] == "<", to_text(query.threshold.bound)
+            plain = replace(query, direction="min" if is_hazard else "max", threshold=None)
+            risk = bound if is_hazard else f"1 - {bound}"
+            raise PropertyError(
+                f"a shield needs its limit apart from the property; for '{text}' in each episode, "
+                f"write '{to_text(plain)}' with a risk of {risk}"
+            )
         if not (
             isinstance(query, Query)
             and query.measure == "P"
             and query.direction
-            and query.threshold is None
             and isinstance(query.path, Until)
         ):
             raise PropertyError(

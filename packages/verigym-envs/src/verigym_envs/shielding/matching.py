@@ -4,7 +4,7 @@ import warnings
 from collections import Counter
 from collections.abc import Sequence
 from contextlib import suppress
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, cast
 
 import gymnasium
 import numpy as np
@@ -43,25 +43,23 @@ class Match(NamedTuple):
 
 def match_single(shield: Shield, env: gymnasium.Env[Any, Any]) -> Match:
     """Pair `shield` with a single environment."""
-    _require_shield(shield)
-    match = _match(shield, env.unwrapped, env.action_space)
-    _check_wrappers(env, match)
+    match = _match_copy(shield, env)
+    _check_observations(shield, match, env.observation_space)
     return match
 
 
 def match_vector(shield: Shield, env: VectorEnv[Any, Any, Any]) -> Match:
     """Pair `shield` with a vector environment, all of whose copies must suit it."""
-    _require_shield(shield)
     base = env.unwrapped
     if isinstance(base, DynamicsVectorEnv):
         matches = [_match(shield, base.single_env, env.single_action_space)]
     elif isinstance(base, SyncVectorEnv):
-        matches = [match_single(shield, each) for each in base.envs]
+        matches = [_match_copy(shield, each) for each in base.envs]
     elif isinstance(base, AsyncVectorEnv):
         matches = []
         for make in dict.fromkeys(base.env_fns):
             with make() as copy:
-                matches.append(match_single(shield, copy))
+                matches.append(_match_copy(shield, copy))
     else:
         matches = [_by_observation(shield, env.single_action_space)]
     first, *others = matches
@@ -70,7 +68,23 @@ def match_vector(shield: Shield, env: VectorEnv[Any, Any, Any]) -> Match:
     if isinstance(first.locator, ByNumber) and any(first.locator != m.locator for m in others):
         refuse("its copies number their states differently")
     _check_wrappers(env, first)
+    _check_observations(shield, first, env.single_observation_space)
     return first
+
+
+def _match_copy(shield: Shield, env: gymnasium.Env[Any, Any]) -> Match:
+    match = _match(shield, env.unwrapped, env.action_space)
+    _check_wrappers(env, match)
+    return match
+
+
+def _check_observations(shield: Shield, match: Match, space: spaces.Space[Any]) -> None:
+    states = binding_of(shield.model).states
+    if isinstance(match.locator, ByObservation) and states.kind == "cells":
+        from verigym_envs.learning.abstraction.fitting import misfit
+
+        if fault := misfit(cast(Any, states).cells, space):
+            refuse(fault)
 
 
 def _check_wrappers(env: Any, match: Match) -> None:
@@ -91,7 +105,10 @@ def _check_wrappers(env: Any, match: Match) -> None:
             refuse(f"{name} changes the observations that the shield reads, so it must go outside")
 
 
-def _require_shield(shield: object) -> None:
+def require_shield(shield: object, env: object) -> None:
+    """Refuse the arguments of a wrapper unless the second is a shield."""
+    if isinstance(env, Shield):
+        raise ArgumentError("a shield wrapper takes the environment first, and then the shield")
     if not isinstance(shield, Shield):
         raise ArgumentError(f"expected a shield from make_shield(), got {type(shield).__name__}")
 

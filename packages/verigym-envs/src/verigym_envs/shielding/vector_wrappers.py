@@ -11,7 +11,7 @@ from verigym_core.environments.interfaces import Info
 from verigym_core.errors import ArgumentError, SimulationError
 from verigym_envs.gymnasium_envs import autoreset_mode_of
 from verigym_envs.shielding.guard import Correction, Guard
-from verigym_envs.shielding.matching import match_vector
+from verigym_envs.shielding.matching import match_vector, require_shield
 from verigym_envs.shielding.proposals import proposed_numbers
 from verigym_envs.shielding.shield import Shield
 
@@ -20,6 +20,7 @@ class _VectorShieldWrapper(VectorWrapper):
     _offers_masks = False
 
     def __init__(self, env: VectorEnv[Any, Any, Any], shield: Shield) -> None:
+        require_shield(shield, env)
         if not isinstance(env, VectorEnv):
             raise ArgumentError(
                 f"expected a vector environment, got {type(env).__name__}; "

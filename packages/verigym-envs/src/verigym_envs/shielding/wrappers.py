@@ -17,7 +17,7 @@ from verigym_core.errors import ArgumentError
 from verigym_envs.gymnasium_envs import batch_of_action
 from verigym_envs.shielding.comparison import refuse
 from verigym_envs.shielding.guard import Correction, Guard
-from verigym_envs.shielding.matching import match_single
+from verigym_envs.shielding.matching import match_single, require_shield
 from verigym_envs.shielding.proposals import proposed_numbers
 from verigym_envs.shielding.shield import Shield
 
@@ -26,6 +26,7 @@ _YES, _NO = np.ones(1, bool), np.zeros(1, bool)
 
 class _ShieldWrapper(gymnasium.Wrapper[Any, Any, Any, Any], RecordConstructorArgs):
     def __init__(self, env: gymnasium.Env[Any, Any], shield: Shield) -> None:
+        require_shield(shield, env)
         if not isinstance(env, gymnasium.Env):
             raise ArgumentError(
                 f"expected a single environment, got {type(env).__name__}; "

@@ -111,3 +111,19 @@ def test_a_reward_that_only_the_pilot_run_met_is_within_the_assumed_range():
     result = check(learned, "Rmin=? [C<=1]")
     assert result.lower < -100 / 500
     assert "from -100 to 0" in result.assumptions[-1]
+
+
+def test_settings_outlast_resuming_saving_and_merging_unless_given_anew(tmp_path):
+    def promises(learned):
+        text = " ".join(learned.to_model().assumptions)
+        return [each in text for each in ("99.9%", "between 0 and 0.01", "from -50 to 1")]
+
+    first = learn(coin(0.5), 300, confidence=0.999, min_probability=0.01, reward_range=(-50, 1))
+    first.counts.save(tmp_path / "counts.npz")
+    loaded = load_counts(tmp_path / "counts.npz")
+    for kept in (loaded.to_env(), *(learn(coin(0.5), 100, resume=r) for r in (first, loaded))):
+        assert promises(kept) == [True, True, True]
+    assert promises(learn(coin(0.5), 100, resume=first, confidence=0.95)) == [False, True, True]
+    assert promises(loaded.to_env(min_probability=0)) == [True, False, True]
+    plain = learn(coin(0.5), 100, seed=1).counts
+    assert promises(plain.merge(loaded).to_env()) == [True, False, True]

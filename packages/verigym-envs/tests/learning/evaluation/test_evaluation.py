@@ -140,3 +140,34 @@ def test_a_mistake_is_named_before_any_step(settings):
     with pytest.raises(VeriGymError, match=next(iter(settings))[:5]):
         evaluate(env, first_action, **settings)
     assert env.steps_taken == 0
+
+
+@pytest.mark.parametrize("action", [9, 0.7, (1, None)])
+def test_an_invalid_action_is_named(action):
+    with pytest.raises(VeriGymError, match=r"outside the action space Discrete\(4\)"):
+        evaluate("FrozenLake-v1", lambda obs: action)
+
+
+def test_an_error_of_the_environment_is_not_blamed_on_a_valid_action():
+    with pytest.raises(ZeroDivisionError):
+        evaluate(ScriptedEnv(spaces.Discrete(1), 0, lambda env, action: 1 / 0), first_action)
+
+
+@pytest.mark.parametrize(
+    "old", [{"step": lambda self, action: (0, 0, True, {})}, {"reset": lambda self: 0}]
+)
+def test_an_environment_of_the_old_gym_is_sent_to_from_gym(old):
+    env = type("Old", (ScriptedEnv,), old)(spaces.Discrete(1), 0, None)
+    for run in (lambda: evaluate(env, first_action), lambda: learn(env, 100)):
+        with pytest.raises(VeriGymError, match="from_gym"):
+            run()
+
+
+def test_a_result_in_place_of_its_policy_is_named():
+    with pytest.raises(VeriGymError, match=r"pass its \.policy"):
+        evaluate(coin(0.5), check(learn(coin(0.5), 100), "Pmax=? [F obs=1]"))
+
+
+def test_seeing_no_reward_is_not_printed_as_a_bound():
+    assert "[0, 0]" not in str(evaluate(coin(0.5), first_action, 50))
+    assert "mean return 0 in [" in str(evaluate(coin(0.5), first_action, 50, return_range=(-1, 0)))

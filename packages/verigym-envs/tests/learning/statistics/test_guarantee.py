@@ -40,7 +40,8 @@ def test_steered_and_stopped_runs_enclose_the_truth():
 
 @pytest.mark.parametrize(("stated", "real"), [(5, 5), (5, 300), (10**9, 300)])
 def test_the_shares_of_the_risk_sum_to_no_more_than_it(stated, real):
-    env = ScriptedEnv(spaces.Discrete(stated), 0, lambda env, action: (env.time % real, 0, False))
+    space = spaces.Box(0, stated - 1, (), int) if stated < real else spaces.Discrete(stated)
+    env = ScriptedEnv(space, 0, lambda env, action: (env.time % real, 0, False))
     counts, guarantee = learn(env, 5000).counts, Guarantee(0.9)
     surprises = guarantee.pair_surprises(Frame(counts.abstraction, counts.tally))
     assert 0.05 < np.exp(-surprises).sum() + np.exp(-guarantee.initial_surprise[0]) <= 0.1

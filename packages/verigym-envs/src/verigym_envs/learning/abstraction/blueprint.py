@@ -16,7 +16,13 @@ from verigym_core.errors import ArgumentError, LimitError
 from verigym_envs.learning.abstraction.binning import Binning, Uniform, as_binning
 from verigym_envs.learning.abstraction.labels import Labels
 from verigym_envs.learning.abstraction.scheme import Abstraction
-from verigym_envs.learning.abstraction.spaces import ActionSet, Extent, extents_of, parts_of
+from verigym_envs.learning.abstraction.spaces import (
+    ActionSet,
+    Extent,
+    extents_of,
+    outline_of,
+    parts_of,
+)
 from verigym_envs.learning.arguments import whole
 
 Bins: TypeAlias = int | Binning | Sequence[int | Binning | Sequence[float] | None] | None
@@ -41,6 +47,7 @@ class Blueprint:
         binnings: What the user asked for each feature, or `None`.
         labels: The user's labels.
         actions: The actions of the model.
+        space: The outline of the observation space.
     """
 
     reader: ObservationReader
@@ -49,6 +56,7 @@ class Blueprint:
     binnings: tuple[Binning | None, ...]
     labels: Labels
     actions: ActionSet
+    space: FloatArray
 
     @property
     def open_features(self) -> list[int]:
@@ -97,7 +105,9 @@ class Blueprint:
             for extent, each in zip(self.extents, edges, strict=True)
         )
         return Abstraction(
-            Cells(self.reader, partition, self.labels.of_observation, self.labels.of_step),
+            Cells(
+                self.reader, partition, self.labels.of_observation, self.labels.of_step, self.space
+            ),
             self.actions,
             int(nr_cells) if nr_cells <= _FEW_CELLS and not splits else 0,
         )
@@ -140,7 +150,13 @@ def draw_blueprint(
     for name, function in labels.functions.items():
         _try(f'label "{name}"', lambda obs, holds=function: bool(holds(obs)), example())
     return Blueprint(
-        reader, tuple(columns), tuple(extents), _binnings(bins, extents), labels, actions
+        reader,
+        tuple(columns),
+        tuple(extents),
+        _binnings(bins, extents),
+        labels,
+        actions,
+        outline_of(space),
     )
 
 

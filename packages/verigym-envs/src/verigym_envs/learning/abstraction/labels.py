@@ -10,13 +10,18 @@ from verigym_core.bindings.observations import FEATURES, ObservationReader
 from verigym_core.bindings.states import Functions
 from verigym_core.errors import ArgumentError, LimitError, VeriGymError, list_alternatives
 from verigym_core.logic.evaluation import evaluate, names_in
-from verigym_core.logic.syntax import Expression
+from verigym_core.logic.syntax import Expression, Label
+from verigym_core.logic.trees import nodes_of
 
 LabelsLike: TypeAlias = Mapping[str, str | Callable[[Any], Any]] | None
 
 MOST_LABELS = 30
 _STEP_VARIABLES: dict[str, AnyArray] = {"reward": np.zeros(0), "terminated": np.zeros(0, bool)}
 _RESERVED = ("unknown", "init", "deadlock", FEATURES)
+_OWN_NAMES = (
+    "A simulator is read by its observations, so write a label or variable of its own as a "
+    'condition on those, such as "obs[0] = 3" or "terminated & reward < 0", or as a function'
+)
 
 
 class Labels(NamedTuple):
@@ -52,14 +57,22 @@ class Labels(NamedTuple):
             columns = {**reader.variables(np.zeros((0, reader.width)), names), **_STEP_VARIABLES}
             if unknown := [name for name in names if name not in columns]:
                 known = list_alternatives(unknown[0], [*_STEP_VARIABLES, *reader.columns], "a step")
-                raise ArgumentError(f'unknown name "{unknown[0]}" in label "{label}"; {known}')
+                way_out = "" if reader.keys or known.endswith("?") else f". {_OWN_NAMES}"
+                raise ArgumentError(
+                    f'unknown name "{unknown[0]}" in label "{label}"; {known}{way_out}'
+                )
+            if named := [node.name for node in nodes_of(expression) if isinstance(node, Label)]:
+                raise ArgumentError(f'label "{label}" names the label "{named[0]}". {_OWN_NAMES}')
             try:
                 kind = np.asarray(evaluate(expression, columns)).dtype.kind
             except VeriGymError as error:
                 raise type(error)(f'label "{label}": {error}') from error
             if kind != "b":
+                from verigym_core.logic.printing import to_text
+
                 raise ArgumentError(
-                    f'label "{label}" is a number; it must be true or false, as "obs[0] > 1" is'
+                    f'label "{label}" is a number; it must be true or false, '
+                    f'as "{to_text(expression)} > 0" is'
                 )
 
 

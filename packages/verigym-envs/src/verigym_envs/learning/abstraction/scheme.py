@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import Self
 
 import numpy as np
@@ -11,6 +12,8 @@ from verigym_core.arrays import AnyArray, BoolArray, FloatArray
 from verigym_core.bindings.actions import ActionMap
 from verigym_core.bindings.cells import Cells, labels_of
 from verigym_core.bindings.states import Functions
+from verigym_core.dynamics.state_table import Keys
+from verigym_core.errors import ArgumentError
 from verigym_core.storage import prefixed, section
 from verigym_envs.learning.abstraction.spaces import ActionSet
 
@@ -50,9 +53,33 @@ class Abstraction:
                 flags |= holds[name].astype(np.int64) << bit
         return flags
 
+    def refuse_outside(self, keys: Keys) -> None:
+        """Raise for a cell whose discrete features are not within the observation space."""
+        if not (len(keys) and (features := self._discrete_features)):
+            return
+        cells = self.cells
+        columns = np.take(cells.partition.columns, features)
+        values = cells.partition.boxes_of(keys)[0][:, features]
+        low, high, _ = cells.space[columns].T
+        for row, n in np.argwhere((values < low) | (values > high))[:1]:
+            raise ArgumentError(
+                f"obs[{columns[n]}] is {values[row, n]:.0f}, but the observation space allows "
+                f"{low[n]:.0f} to {high[n]:.0f}"
+            )
+
+    @cached_property
+    def _discrete_features(self) -> list[int]:
+        cells = self.cells
+        if cells.reader.features is not None or not len(cells.space):
+            return []
+        features = enumerate(zip(cells.partition.columns, cells.partition.edges, strict=True))
+        return [n for n, (column, edges) in features if edges is None and cells.space[column, 2]]
+
     def equals(self, other: "Abstraction") -> bool:
         """Whether both count every step alike."""
         ours, theirs = (replace(each, pilot=()).to_arrays() for each in (self, other))
+        if not (len(self.cells.space) and len(other.cells.space)):
+            del ours["cells.space"], theirs["cells.space"]
         reader, other_reader = self.cells.reader, other.cells.reader
         return (
             (reader.features, reader.labels) == (other_reader.features, other_reader.labels)

@@ -77,6 +77,17 @@ def extents_of(space: spaces.Space[Any]) -> list[Extent]:
     ]
 
 
+def outline_of(space: spaces.Space[Any]) -> FloatArray:
+    """What `Cells.space` keeps of an observation space."""
+    try:
+        leaves = list(_leaves(space, "observation"))
+    except UnsupportedError:  # A feature function may read any space.
+        return np.zeros((0, 3))
+    return np.vstack(
+        [np.column_stack([low, high, np.full(len(low), not box)]) for _, low, high, box in leaves]
+    )
+
+
 def actions_of(space: spaces.Space[Any], bins: ActionBins) -> ActionSet:
     """Every discrete action, combined with evenly spaced values that span each continuous one."""
     leaves = list(_leaves(space, "action"))

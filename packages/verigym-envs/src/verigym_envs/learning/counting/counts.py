@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import astuple, dataclass, field
 from typing import TYPE_CHECKING
 
 from verigym_core.bindings.states import Functions
@@ -29,12 +29,14 @@ class Counts:
         tally: The counts themselves.
         origins: Where they come from, such as `"seed 0"`, and how many chunks of each are used up.
         declared_rewards: The environment's own `reward_range`.
+        guarantee: The settings of their last model, which the next one inherits.
     """
 
     abstraction: Abstraction
     tally: Tally
     origins: Mapping[str, int]
     declared_rewards: Range | None = None
+    guarantee: Guarantee = field(default_factory=Guarantee)
 
     @property
     def steps(self) -> int:
@@ -43,6 +45,8 @@ class Counts:
 
     def merge(self, *others: Counts) -> Counts:
         """These counts and the others together; none of them changes.
+
+        Of their settings, the highest confidence and the weakest assumptions carry over.
 
         Raises:
             ArgumentError: Their abstractions differ, or some share a seed and thus their samples.
@@ -62,28 +66,32 @@ class Counts:
                 )
             tally.absorb(counts.tally)
             origins.update(counts.origins)
-        return Counts(self.abstraction, tally, origins, self.declared_rewards)
+        guarantee = Guarantee.most_careful([counts.guarantee for counts in (self, *others)])
+        return Counts(self.abstraction, tally, origins, self.declared_rewards, guarantee)
 
     def to_env(
         self,
         *,
-        confidence: float = 0.95,
+        confidence: float | None = None,
         min_probability: float | None = None,
         reward_range: Range | None = None,
     ) -> LearnedEnv:
-        """The learned model of these counts. The arguments are those of `learn`."""
+        """The learned model of these counts. The settings of `learn` stay, unless given anew."""
         from verigym_envs.learning.learned import LearnedEnv
 
-        return LearnedEnv.from_counts(self, Guarantee(confidence, min_probability, reward_range))
+        guarantee = self.guarantee.amended(confidence, min_probability, reward_range)
+        return LearnedEnv.from_counts(self, guarantee)
 
     def save(self, path: PathLike) -> None:
         """Store these counts in an `.npz` file, which `load_counts` reads."""
+        confidence, least, rewards = astuple(self.guarantee)
         arrays = {
             **prefixed("abstraction", self.abstraction.to_arrays()),
             **prefixed("tally", self.tally.to_arrays()),
             "origins": list(self.origins),
             "chunks": list(self.origins.values()),
             "declared_rewards": self.declared_rewards or (),
+            "guarantee": [confidence, least or 0.0, *(rewards or ())],
         }
         save_arrays(path, *_FORMAT, arrays)
 
@@ -102,9 +110,14 @@ def load_counts(path: PathLike, functions: Functions | None = None) -> Counts:
     """
     with load_arrays(path, *_FORMAT) as arrays:
         abstraction = Abstraction.from_arrays(section("abstraction", arrays), functions or {})
+        guarantee = Guarantee()
+        if "guarantee" in arrays:  # Early files lack it.
+            confidence, least, *rewards = arrays["guarantee"].tolist()
+            guarantee = guarantee.amended(confidence, least, tuple(rewards) or None)
         return Counts(
             abstraction,
             Tally.from_arrays(section("tally", arrays), abstraction),
             dict(zip(arrays["origins"].tolist(), arrays["chunks"].tolist(), strict=True)),
             tuple(arrays["declared_rewards"].tolist()) or None,
+            guarantee,
         )

@@ -7,6 +7,7 @@ import numpy as np
 
 from verigym_core.arrays import BoolArray, FloatArray, rows_of
 from verigym_core.errors import VeriGymWarning
+from verigym_core.logic.evaluation import names_in
 from verigym_core.models.model import Model
 from verigym_core.models.parts import Estimate, Initial, Rewards
 from verigym_envs.learning.arguments import Range
@@ -20,6 +21,7 @@ from verigym_envs.learning.statistics.guarantee import (
 from verigym_envs.learning.statistics.markov import MarkovEvidence
 
 REWARD = "reward"
+_MUCH_UNKNOWN = 0.5
 
 
 def interval_model(
@@ -47,6 +49,7 @@ def interval_model(
     rewards[frame.choice_states == UNKNOWN] = min(limits[0], 0), max(limits[1], 0)
     means = np.clip(frame.mean_rewards, rewards[:, 0], rewards[:, 1])
     initial = outcome_bounds(frame.initial, guarantee.initial_surprise)
+    remarks = _remarks(frame, initial[-1, 1]) if evidence else []
     return Model(
         **frame.graph(bounds),
         initial=Initial(frame.initial.states, initial),
@@ -60,7 +63,7 @@ def interval_model(
             {REWARD: Rewards(choice=means)},
             frame.initial.frequencies(),
         ),
-        assumptions=(*_premises(frame, guarantee, evidence), *on_support, on_rewards),
+        assumptions=(*_premises(frame, guarantee, evidence), *remarks, *on_support, on_rewards),
     )
 
 
@@ -118,12 +121,13 @@ def _reward_limits(
     source = "as given" if guarantee.reward_range else "as the environment states"
     if limits != stated:
         source = "as observed; reward_range can widen this"
-    amount = f"{limits[0]:g}" if limits[0] == limits[1] else f"from {limits[0]:g} to {limits[1]:g}"
+    least, most = (f"{end:zg}" for end in limits)
+    amount = least if limits[0] == limits[1] else f"from {least} to {most}"
     fault = None
     if guarantee.reward_range not in (None, limits):
         fault = (
-            f"reward_range={guarantee.reward_range} is widened: steps paid from {seen[0]:g} to "
-            f"{seen[1]:g}"
+            f"reward_range={guarantee.reward_range} is widened: steps paid from {seen[0]:zg} to "
+            f"{seen[1]:zg}"
         )
     return limits, f"Every step pays {amount} ({source}).", fault
 
@@ -148,3 +152,26 @@ def _premises(frame: Frame, guarantee: Guarantee, evidence: MarkovEvidence | Non
     if frame.is_masked:
         premises.append("Actions that the environment's mask forbids are not taken.")
     return premises
+
+
+def _remarks(frame: Frame, unknown_start: float) -> list[str]:
+    """What may make the bounds say less, or something else, than the user expects."""
+    cells = frame.abstraction.cells
+    expressions = (*cells.expressions.values(), *cells.step_labels.values())
+    named = set().union(*map(names_in, expressions))
+    remarks = [
+        f"In labels, obs[{column}] is the observation's {key}."
+        for column, key in cells.reader.keys.items()
+        if f"obs[{column}]" in named
+    ]
+    remarks += [
+        f'The label "{name}" held in no sample.'
+        for name, holds in frame.labels().items()
+        if not holds.any()
+    ]
+    if unknown_start > _MUCH_UNKNOWN:
+        remarks.append(
+            "The initial state is largely unknown, since the samples mark too few starts of "
+            f"episodes ({frame.initial.trials[0]:,}). The bounds of single states do not need them."
+        )
+    return remarks

@@ -1,17 +1,22 @@
 """Running whole episodes of a policy, one at a time or many in step."""
 
+import reprlib
 from collections.abc import Iterator, Mapping
+from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 import numpy as np
+from gymnasium import spaces
 from gymnasium.vector import VectorEnv
 
 from verigym_core.arrays import AnyArray, BoolArray, FloatArray
 from verigym_core.bindings.cells import labels_of
 from verigym_core.bindings.observations import ObservationReader
+from verigym_core.errors import SimulationError, VeriGymError
 from verigym_core.logic.syntax import Expression
 from verigym_core.policies.base import PolicyClass
+from verigym_envs.gymnasium_envs import old_api_fault
 from verigym_envs.learning.sampling.behaviours import batching_of
 from verigym_envs.learning.sampling.lockstep import Lockstep
 from verigym_envs.learning.sampling.seeds import env_seed
@@ -83,7 +88,12 @@ class Runner:
         rows, paid = [row_of(observation)], [0.0]
         terminated = truncated = False
         while len(paid) <= self.max_steps and not (terminated or truncated):
-            observation, reward, terminated, truncated, info = step(ask(observation, info))
+            action = ask(observation, info)
+            try:
+                observation, reward, terminated, truncated, info = step(action)
+            except Exception as error:
+                _explain(error, action, env.action_space)
+                raise
             paid.append(reward_of(reward))
             if watching:
                 rows.append(row_of(observation))
@@ -111,7 +121,12 @@ class Runner:
         lengths = np.zeros(size, np.int64)
         met = self._holding(copies.first_rows, last, np.zeros(size, bool))
         for _ in range(self.max_steps):
-            stride = copies.step(self.policy.get_actions(copies.observations, copies.infos))
+            actions = self.policy.get_actions(copies.observations, copies.infos)
+            try:
+                stride = copies.step(actions)
+            except Exception as error:
+                _explain(error, actions, env.action_space, env.single_action_space)
+                raise
             np.minimum(least, last, out=least, where=running)
             np.maximum(most, last, out=most, where=running)
             np.copyto(last, stride.rewards, where=running)
@@ -130,3 +145,21 @@ class Runner:
             self.reader, self.expressions, rows, reward=rewards, terminated=terminated
         )
         return np.array([*holds.values()], bool).reshape(len(holds), len(rows)).T.copy()
+
+
+def _explain(
+    error: Exception, action: Any, space: spaces.Space[Any], single: spaces.Space[Any] | None = None
+) -> None:
+    """Raise in place of a step's error, if the kind of environment or the action is at fault."""
+    if fault := old_api_fault(error):
+        raise SimulationError(fault) from error
+    is_valid = False
+    with suppress(TypeError, ValueError):  # Most environments clip the actions of a Box.
+        is_valid = (
+            np.shape(action) == space.shape if isinstance(space, spaces.Box) else action in space
+        )
+    if not (is_valid or isinstance(error, VeriGymError)):
+        raise SimulationError(
+            f"the policy chose {reprlib.repr(action)}, which is outside the action space "
+            f"{space if single is None else single}; the step raised {type(error).__name__}"
+        ) from error

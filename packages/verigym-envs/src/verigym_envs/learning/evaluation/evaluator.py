@@ -8,6 +8,7 @@ from verigym_core.bindings.observations import ObservationReader
 from verigym_core.policies.base import PolicyClass, PolicyLike, as_policy
 from verigym_core.policies.table import TablePolicy
 from verigym_core.progress import progress_bar
+from verigym_envs.learning.abstraction.fitting import check_policy
 from verigym_envs.learning.abstraction.labels import Labels, LabelsLike, read_labels
 from verigym_envs.learning.abstraction.spaces import parts_of
 from verigym_envs.learning.arguments import Range, fraction, number_range, positive, whole
@@ -69,6 +70,7 @@ def evaluate(
     episodes = default if episodes is None else whole("episodes", episodes)
     rng = generator(None if seed is None else whole("seed", seed, least=0), Stream.EVALUATION)
     with closing(Simulator(env)) as simulator:
+        check_policy(actor, simulator.env, simulator.observation_space)
         parts = parts_of(simulator.observation_space) if watched.read_entries else ()
         reader = ObservationReader(parts, labels=watched.functions)
         watched.check(reader)

@@ -55,13 +55,14 @@ class Evaluation:
     stopped_by: str | None = None
 
     def __repr__(self) -> str:
-        parts = [("mean return", self.mean_return, self.return_interval)] + [
-            (f'"{name}"', rate, self.label_intervals[name])
-            for name, rate in self.label_rates.items()
-        ]
-        told = "; ".join(
-            f"{t} {value:.6g} in [{i.lower:.6g}, {i.upper:.6g}]" for t, value, i in parts
-        )
+        def within(value: float, interval: Interval) -> str:
+            return f"{value:.6g} in [{interval.lower:.6g}, {interval.upper:.6g}]"
+
+        told = f"mean return {within(self.mean_return, self.return_interval)}"
+        if self.return_interval == (0, 0):
+            told = "no reward was seen, so only reward_range can bound the return"
+        for name, rate in self.label_rates.items():
+            told += f'; "{name}" {within(rate, self.label_intervals[name])}'
         cut = f" ({self.cut_episodes:,} cut short)" if self.cut_episodes else ""
         return f"<Evaluation of {self.episodes:,} episodes{cut}: {told}>"
 
@@ -123,7 +124,7 @@ class Reporter:
             low, high = possible_returns(earlier, last, horizon)
             source = "" if stated else " (by the rewards observed; reward_range can widen this)"
         limits = float(min(low, done.returns.min())), float(max(high, done.returns.max()))
-        return limits, f"Every episode earns from {limits[0]:g} to {limits[1]:g}{source}."
+        return limits, f"Every episode earns from {limits[0]:zg} to {limits[1]:zg}{source}."
 
 
 def possible_returns(earlier: list[float], last: list[float], horizon: int) -> Range:

@@ -8,6 +8,7 @@ from verigym_core.errors import ArgumentError, VeriGymWarning
 from verigym_core.logic.syntax import Direction, Query
 from verigym_core.models.model import Model
 from verigym_core.solving.result import Result
+from verigym_envs.objectives import as_sought
 
 
 @dataclass(frozen=True)
@@ -15,7 +16,7 @@ class Objective:
     """One `P` or `R` operator.
 
     Attributes:
-        text: As the user wrote it.
+        text: As the user wrote it, but a threshold gets the direction that meets it.
         query: Its syntax tree.
     """
 
@@ -28,13 +29,12 @@ class Objective:
 
         if not isinstance(text, str):
             raise ArgumentError(f"objective must be a property as text, got {text!r}")
+        text = as_sought(text)
         return cls(text, single_query(text))
 
     @property
     def maximises(self) -> bool:
-        """What its policy seeks. A threshold must hold for the policy that is worst for it."""
-        if self.query.direction is None and self.query.threshold is not None:
-            return self.query.threshold.relation.startswith("<")
+        """What its policy seeks."""
         return self.query.direction != "min"
 
     @property

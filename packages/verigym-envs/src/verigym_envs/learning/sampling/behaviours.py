@@ -12,7 +12,7 @@ from verigym_core.arrays import AnyArray, BoolArray, FloatArray, IndexArray
 from verigym_core.batches import batch_size, item_of
 from verigym_core.bindings.cells import CellMap
 from verigym_core.errors import ArgumentError
-from verigym_core.policies.base import AgentPolicy, FunctionPolicy, Info, PolicyClass
+from verigym_core.policies.base import AgentPolicy, FunctionPolicy, Info, PolicyClass, refuse_memory
 from verigym_envs.gymnasium_envs import batch_of_action
 from verigym_envs.learning.abstraction.spaces import ActionSet
 from verigym_envs.learning.sampling.simulator import Batching
@@ -134,13 +134,17 @@ class Following(Behaviour):
         super().__init__(actions)
         self.policy = policy
         self.batching = batching_of(policy)
+        if actions.is_agent:
+            refuse_memory(policy)
 
     def chooser(self, rng: Generator, *, masked: bool) -> Chooser:
-        ask, actions = self.policy.get_action, self.actions
+        policy, ask, actions = self.policy, self.policy.get_action, self.actions
 
         def choose(observation: Any, info: Info, mask: AnyArray | None) -> tuple[int, Any]:
             action = ask(observation, info)
             if actions.is_agent:
+                if policy.has_memory:  # An agent shows that only once it is asked.
+                    refuse_memory(policy)
                 return 0, action
             is_number = actions.map.table is None and isinstance(action, int | np.integer)
             if is_number and 0 <= action < actions.size:
@@ -155,12 +159,16 @@ class Following(Behaviour):
     ) -> tuple[IndexArray, Any]:
         chosen = self.policy.get_actions(observations, infos)
         if self.actions.is_agent:
+            refuse_memory(self.policy)
             return np.zeros(batch_size(observations), np.int64), chosen
         numbers = numbers_of(self.actions, chosen)
         return numbers, self.actions.map.to_env(numbers)
 
     def reset(self, mask: BoolArray | None = None) -> None:
-        self.policy.reset(mask)
+        if mask is None:  # A policy for one episode at a time need not take a mask.
+            self.policy.reset()
+        else:
+            self.policy.reset(mask)
 
 
 def numbers_of(actions: ActionSet, chosen: Any) -> IndexArray:
@@ -176,9 +184,9 @@ def numbers_of(actions: ActionSet, chosen: Any) -> IndexArray:
 def batching_of(policy: PolicyClass) -> Batching:
     """Whether a policy may be asked about several episodes at once, and whether that pays."""
     if isinstance(policy, FunctionPolicy):  # A plain function may remember its last observation.
-        return "preferred" if policy.batched else "never"
+        return "preferred" if policy.batched and not policy.has_memory else "never"
     if isinstance(policy, AgentPolicy):
-        return "preferred"
+        return "preferred" if policy.batched else "never"
     has_batches = type(policy).get_actions is not PolicyClass.get_actions
     return "allowed" if has_batches or not policy.has_memory else "never"
 

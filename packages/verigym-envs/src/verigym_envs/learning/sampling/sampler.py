@@ -12,6 +12,7 @@ from gymnasium.vector import VectorEnv
 from verigym_core.bindings.observations import ObservationReader
 from verigym_core.errors import ArgumentError, SimulationError, VeriGymWarning
 from verigym_core.solving.clock import Clock
+from verigym_envs.gymnasium_envs import old_api_fault
 from verigym_envs.learning.abstraction.scheme import Abstraction
 from verigym_envs.learning.counting.tally import Tally
 from verigym_envs.learning.sampling.behaviours import Behaviour
@@ -177,7 +178,8 @@ def explained(error: BaseException) -> BaseException:
         return KeyboardInterrupt()
     if isinstance(error, ArgumentError):
         return SimulationError(str(error))
-    return SimulatorFailed(f"sampling failed with {type(error).__name__}: {error}")
+    fault = old_api_fault(error)
+    return SimulatorFailed(fault or f"sampling failed with {type(error).__name__}: {error}")
 
 
 def _count(

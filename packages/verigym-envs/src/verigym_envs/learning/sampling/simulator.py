@@ -1,6 +1,7 @@
 """An environment in whatever form the user has it, and the fastest way to run it."""
 
 import copy
+import inspect
 import math
 import pickle
 from collections.abc import Callable
@@ -19,7 +20,7 @@ from verigym_core.environments.base import time_limit_of
 from verigym_core.environments.single import DynamicsEnv
 from verigym_core.environments.wrapping import changes_of, wrappers_of
 from verigym_core.errors import ArgumentError
-from verigym_envs.gymnasium_envs import made_by_name
+from verigym_envs.gymnasium_envs import OLD_API_HINT, made_by_name
 
 Env: TypeAlias = gymnasium.Env[Any, Any]
 Vector: TypeAlias = VectorEnv[Any, Any, Any]
@@ -147,7 +148,13 @@ def _made(given: EnvLike) -> Env | Vector:
     if not isinstance(env, gymnasium.Env | VectorEnv):
         raise ArgumentError(
             "env must be an id, a Gymnasium environment, a vector environment or a function that "
-            f"makes one, got {type(env).__name__}"
+            f"makes one, got {type(env).__name__}" + f"; {OLD_API_HINT}" * hasattr(env, "step")
+        )
+    parameters = inspect.signature(env.unwrapped.reset).parameters
+    takes_any = any(each.kind is each.VAR_KEYWORD for each in parameters.values())
+    if "return_info" in parameters or not ("seed" in parameters or takes_any):
+        raise ArgumentError(
+            f"reset() must take seed= and return (observation, info); {OLD_API_HINT}"
         )
     return env
 

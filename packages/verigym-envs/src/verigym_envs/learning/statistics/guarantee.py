@@ -6,6 +6,7 @@ before that sample's outcome, and divides it among its successors, its unseen ma
 """
 
 import math
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -44,6 +45,27 @@ class Guarantee:
             fraction("min_probability", self.min_probability, or_one=True)
         if self.reward_range is not None:
             vars(self)["reward_range"] = number_range("reward_range", self.reward_range)
+
+    def amended(
+        self, confidence: float | None, min_probability: float | None, reward_range: Range | None
+    ) -> "Guarantee":
+        """This guarantee but for what is given. A `min_probability` of 0 assumes nothing."""
+        least = self.min_probability if min_probability is None else min_probability
+        return Guarantee(
+            self.confidence if confidence is None else confidence,
+            None if least == 0 else least,
+            self.reward_range if reward_range is None else reward_range,
+        )
+
+    @classmethod
+    def most_careful(cls, several: Sequence["Guarantee"]) -> "Guarantee":
+        """The highest confidence of these, with the weakest of their assumptions."""
+        ends = [end for each in several for end in each.reward_range or ()]
+        return cls(
+            max(each.confidence for each in several),
+            min(each.min_probability or 0 for each in several) or None,
+            (min(ends), max(ends)) if ends else None,
+        )
 
     @property
     def initial_surprise(self) -> FloatArray:
