@@ -1,7 +1,9 @@
+import itertools
 import math
 import pickle
 import re
 import sys
+import warnings
 
 import numpy as np
 import pytest
@@ -166,7 +168,8 @@ def test_a_policy_is_asked_in_batches(gamble):
 
 
 def test_an_unavailable_action_stays_in_place_and_the_result_says_so(gamble):
-    result = check(gamble, 'R{"time"}=? [C<=4]', policy=lambda _: 5)
+    wider = gamble.replace(action_names=("wait", "gamble", "cheat"))
+    result = check(wider, 'R{"time"}=? [C<=4]', policy=lambda _: 2)
     assert result.value == 0
     assert "unavailable action" in result.assumptions[0]
     assert "(x=10)" in result.assumptions[0]
@@ -307,3 +310,35 @@ def test_of_equally_sure_ways_the_policy_takes_a_quick_one(chance):
     )  # fmt: skip
     policy = check(model, 'Pmax=? [F "goal"]').policy
     assert check(model, 'P=? [F<=3 "goal"]', policy=policy).value == chance
+
+
+def test_an_action_that_does_not_exist_is_refused(gamble):
+    with pytest.raises(
+        VeriGymError, match=r"action 7 in state .*, but the model's actions are 0 to"
+    ):
+        check(gamble, 'P<=0.01 [F "goal"]', policy=lambda _: 7)
+
+
+def test_a_result_is_as_true_as_its_verdict(gamble):
+    assert check(gamble, 'P>=0 [F "goal"]')
+    assert not check(gamble, 'P<0 [F "goal"]')
+    with pytest.raises(VeriGymError, match="neither true nor false"):
+        bool(check(gamble, 'Pmax>=0.3 [F "goal"]', time_limit=0))
+
+
+@pytest.mark.parametrize(("chance", "copies"), [(0.999, 3), (0.95, 5), (0.9999, 2), (0.9999, 4)])
+def test_a_tie_that_rounded_products_hide_is_true_or_open(chance, copies):
+    outcomes = np.array(list(itertools.product([chance, 1 - chance], repeat=copies)))
+    count = len(outcomes)
+    model = Model.from_transitions(
+        [0] * count,
+        [0] * count,
+        np.arange(1, count + 1),
+        outcomes.prod(axis=1),
+        labels={"first": np.arange(1, count // 2 + 1)},
+    )
+    with warnings.catch_warnings(action="ignore"):
+        for relation in ("<=", ">="):
+            assert check(model, f'P{relation}{chance} [F "first"]').value is not False
+        for relation in "<>":
+            assert check(model, f'P{relation}{chance} [F "first"]').value is not True

@@ -60,3 +60,12 @@ def test_no_path_is_more_probable(seed, intervals, steps):
     bound = "" if steps is None else f"<={steps}"
     result = check(tiny.to_model(), f'P<=0 ["safe" U{bound} "goal"]')
     assert result.counterexample.probability == pytest.approx(float(expected))
+
+
+def test_a_probability_too_small_for_a_float_is_still_told():
+    states = np.repeat(np.arange(2000), 2)
+    successors = np.where(np.arange(4000) % 2, 2001, states + 1)
+    model = Model.from_transitions(
+        states, 0 * states, successors, [0.5] * 4000, labels={"end": [2000]}
+    )
+    assert "with probability 8.70981e-603:" in str(check(model, 'P<=0 [F "end"]').counterexample)

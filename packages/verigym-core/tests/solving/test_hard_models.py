@@ -3,12 +3,13 @@
 import _thread
 import threading
 from fractions import Fraction
+from itertools import pairwise
 
 import numpy as np
 import pytest
 
 from verigym_core import Model, Rewards, VeriGymWarning, check
-from verigym_core.solving import hard
+from verigym_core.solving import elimination, hard
 
 
 def from_rows(rows, **parts):
@@ -113,6 +114,49 @@ def test_an_end_component_whose_exit_takes_exponentially_long_to_reach():
     result = check(from_rows(rows, labels={"goal": [top + 1]}), 'Pmax=? [F "goal"]')
     assert_tight(result, 0.5)
     assert result.policy.get_action(top) == 1
+
+
+def frozen_lake(size, seed):
+    """Each move slips to either side with 1/10, and 15% of the cells are holes."""
+    holes = np.random.default_rng(seed).random(size * size) < 0.15
+    holes[[0, -1]] = False
+    ways = [(0, -1), (1, 0), (0, 1), (-1, 0)]
+    rows = [
+        (
+            cell,
+            action,
+            np.clip(np.add(divmod(cell, size), ways[way % 4]), 0, size - 1) @ [size, 1],
+            p,
+        )
+        for cell in np.flatnonzero(~holes[:-1])
+        for action in range(4)
+        for way, p in ((action, 0.8), (action + 1, 0.1), (action + 3, 0.1))
+    ]
+    return from_rows(rows, labels={"goal": [size * size - 1]})
+
+
+def test_a_lake_in_whose_safe_parts_one_can_linger_almost_for_ever(monkeypatch):
+    model = frozen_lake(30, seed=1)
+    with monkeypatch.context() as patch:
+        patch.setattr(elimination, "eliminate", lambda _: False)
+        result = check(model, 'Pmax=? [F "goal"]')
+    assert result.lower_values == pytest.approx(result.upper_values, rel=1e-6)
+    # The upper bound is inductive in exact arithmetic, and the policy's chain attains the lower.
+    upper = [Fraction(value) for value in result.upper_values.tolist()]
+    for state, choices in enumerate(pairwise(model.choice_starts)):
+        for choice in range(*choices):
+            row = slice(*model.branch_starts[choice : choice + 2])
+            branches = zip(model.probabilities[row], model.successors[row], strict=True)
+            assert sum(Fraction(p) * (upper[t] - upper[state]) for p, t in branches) <= 0
+    assert check(model, 'P=? [F "goal"]', policy=result.policy).upper >= result.lower
+
+
+def test_a_walk_too_long_for_the_precision_still_gets_close_bounds():
+    rows = [(s, a, s + way, 0.5) for s in range(1, 40_000) for a in (0, 1) for way in (1, -1)]
+    model = from_rows(rows, initial=20_000, labels={"far": [40_000]})
+    with pytest.warns(VeriGymWarning, match="very long runs"):
+        result = check(model, 'Pmax=? [F "far"]')
+    assert 0.499 <= result.lower <= 0.5 <= result.upper <= 0.501
 
 
 def test_nature_picks_the_way_out_of_a_state_in_which_it_can_wait():

@@ -48,6 +48,11 @@ class Work(NamedTuple):
     choices: Indices
     unit: float
 
+    def copy(self) -> "Work":
+        """The same, in vectors of its own."""
+        vectors = (self.estimate.copy(), self.lower.copy(), self.upper.copy())
+        return Work(*vectors, self.choices.copy(), self.unit)
+
 
 class Attempt(NamedTuple):
     """One try at bounding the states from `first` up to `last`.

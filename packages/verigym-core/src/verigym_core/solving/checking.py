@@ -93,9 +93,20 @@ def check(
     with clock.catching_interrupts():
         result = Evaluator(subject, settings).answer(formula, text)
     if not result.converged and result.stopped_by != "time limit":
-        reason = "interrupted" if result.stopped_by else "the precision was not reached"
-        warnings.warn(f"{reason}; the bounds so far hold: {result!r}", VeriGymWarning, stacklevel=2)
+        message = f"{_why_not_converged(result)}; the bounds so far hold: {result!r}"
+        warnings.warn(message, VeriGymWarning, stacklevel=2)
     return result
+
+
+def _why_not_converged(result: Result) -> str:
+    if result.stopped_by:
+        return "interrupted"
+    if result.value is None:
+        return "rounding errors leave a threshold open"
+    return (
+        "the precision was not reached, as rounding errors add up over very long runs "
+        "(a larger precision= may do)"
+    )
 
 
 def _lookahead(formula: Expression, model: Model) -> float:

@@ -1,7 +1,9 @@
 """The most probable path to the violation of a safety property."""
 
+import math
 from collections.abc import Callable
 from dataclasses import dataclass
+from decimal import MIN_EMIN, Decimal, localcontext
 from typing import NamedTuple
 
 import numpy as np
@@ -42,21 +44,27 @@ class Counterexample:
 
     @property
     def probability(self) -> float:
-        """The probability of this one path."""
-        return float(np.prod([step.probability for step in self.steps]))
+        """The probability of this one path; 0 if that is too small for a float."""
+        return float(self._product)
+
+    @property
+    def _product(self) -> Decimal:
+        with localcontext(Emin=MIN_EMIN):
+            return math.prod((Decimal(step.probability) for step in self.steps), start=Decimal(1))
 
     def __str__(self) -> str:
         lines = [
             f"  {step.description}"
             if step.action is None
-            else f"  --{step.action}--> {step.description}  with {step.probability:.6g}"
+            else f"  {'--' * bool(step.action)}{step.action}--> {step.description}"
+            f"  with {step.probability:.6g}"
             for step in self.steps
         ]
         if (hidden := len(lines) - _MOST_STEPS_SHOWN) > 1:
             half = _MOST_STEPS_SHOWN // 2
             lines[half:-half] = [f"  ... {hidden:,} more steps"]
         length = "1 step" if len(self.steps) == 2 else f"{len(self.steps) - 1:,} steps"
-        heading = f"{length}, with probability {self.probability:.6g}:"
+        heading = f"{length}, with probability {self.probability or self._product:.6g}:"
         return "\n".join([heading, *lines])
 
 

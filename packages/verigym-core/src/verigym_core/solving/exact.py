@@ -34,21 +34,29 @@ class Move(NamedTuple):
     choice: int
 
 
-def as_fraction(value: float) -> Fraction:
-    """The number that a float most likely stands for, such as 1/3 or 0.1."""
-    simple = Fraction(value).limit_denominator(10**6)
-    return simple if abs(simple - value) <= 4 * ROUNDOFF * abs(value) else Fraction(repr(value))
+def short_fraction(value: float) -> Fraction | None:
+    """The fraction or short decimal, such as 1/3 or 0.1, that a float stands for, if any."""
+    for short in (Fraction(value).limit_denominator(10**6), Fraction(f"{value:.12g}")):
+        if abs(short - value) <= 8 * ROUNDOFF * abs(value):
+            return short
+    return None
 
 
 class ExactSystem:
-    """Reads the rows of a system as exact numbers, and solves parts of it within a budget."""
+    """Reads the rows of a system as exact numbers, and solves parts of it within a budget.
+
+    Attributes:
+        is_faithful: Whether all fractions so far were short and their rows summed to 1. If not,
+            they may differ by rounding from what the author of the model meant.
+    """
 
     def __init__(
         self, system: System, check_time: Callable[[], None], *, decimal: bool = False
     ) -> None:
         self._system, self._check_time = system, check_time
         self._numbers: dict[float, Number] = {}
-        self._convert: Callable[[float], Number] = Decimal if decimal else as_fraction
+        self._convert: Callable[[float], Number] = Decimal if decimal else self._fraction
+        self.is_faithful = True
         self._discount = self.number(system.discount)
         self._effort_left = _EFFORT * (10 if decimal else 1)
 
@@ -57,6 +65,11 @@ class ExactSystem:
         if value not in self._numbers:
             self._numbers[value] = self._convert(float(value))
         return self._numbers[value]
+
+    def _fraction(self, value: float) -> Fraction:
+        short = short_fraction(value)
+        self.is_faithful &= short is not None
+        return Fraction(repr(value)) if short is None else short
 
     def choices_of(self, state: int) -> range:
         """The choices of a state."""
@@ -164,6 +177,7 @@ class ExactSystem:
                     extra = min(left, self.number(highs[branch]) - shares[branch])
                     shares[branch], left = shares[branch] + extra, left - extra
         total = sum(shares)
+        self.is_faithful &= total == 1
         probabilities: dict[int, Number] = {}
         for successor, share in zip(successors, shares, strict=True):
             if share:

@@ -11,8 +11,10 @@ from verigym_core.solving.unbounded import analyse
 _MOST_STATES = 20_000
 
 
-def exact_values(objective: Objective, states: list[int], clock: Clock) -> dict[int, Number]:
-    """The values of `states` as fractions; raises `TooCostly` if they reach too much."""
+def exact_values(
+    objective: Objective, states: list[int], clock: Clock
+) -> tuple[dict[int, Number], ExactSystem]:
+    """The values of `states` as fractions, and what read the numbers; may raise `TooCostly`."""
     if objective.steps is not None:
         return _bounded(objective, objective.steps, states, clock)
     graph, regions = analyse(objective, clock)
@@ -33,12 +35,13 @@ def exact_values(objective: Objective, states: list[int], clock: Clock) -> dict[
     for component in np.unique(np.searchsorted(starts, sorted(reached)[:-2], side="right") - 1):
         members = range(starts[component], starts[component + 1])
         exact.solve([state for state in members if state in reached], values)
-    return {s: objective.orientation * values[p] for s, p in zip(states, places, strict=True)}
+    sign = objective.orientation
+    return {s: sign * values[p] for s, p in zip(states, places, strict=True)}, exact
 
 
 def _bounded(
     objective: Objective, steps: int, states: list[int], clock: Clock
-) -> dict[int, Number]:
+) -> tuple[dict[int, Number], ExactSystem]:
     exact, stop = ExactSystem(objective.system, clock.check), objective.stop
     layers = [set(states)]
     while len(layers) <= steps and layers[-1]:
@@ -51,4 +54,4 @@ def _bounded(
             else exact.best_move(state, values)[0]
             for state in layer
         }
-    return values
+    return values, exact

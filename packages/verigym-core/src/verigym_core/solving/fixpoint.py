@@ -116,11 +116,12 @@ def _solve_or_salvage(
             return True
         if hard.solve_hard(component, share):
             return True
+    estimate = np.nan_to_num(component.estimate, posinf=0, neginf=0)
     sweeps = 1 + _EFFORT_OF_TIGHTENING // (len(component.successors) + 2000)
     _iterate_inwards(component.system, component.plan, component.work, component.states, sweeps)
     patient, is_tight = replace(component, check_time=clock.check), False
     with suppress(OutOfTime):
-        is_tight = salvage.salvage(patient, share) or (
+        is_tight = salvage.salvage(patient, share, estimate) or (
             may_eliminate and elimination.eliminate(patient)
         )
     _clip_estimate(component.work, component.states)

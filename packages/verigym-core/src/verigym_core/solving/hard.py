@@ -9,7 +9,8 @@ from verigym_core.solving.system import ROUNDOFF
 
 _FINEST_TOLERANCE = 8 * ROUNDOFF
 _MOST_PLAIN_SWEEPS = 200
-_MOST_REPAIRS = 300
+_FEW_REPAIRS, _MOST_REPAIRS = 30, 300
+_EFFORT_OF_LAST_REPAIRS = 3_000_000  # Visits to a branch. Beyond that, salvaging is quicker.
 
 
 def solve_hard(component: Component, share: float) -> bool:
@@ -41,11 +42,12 @@ def accelerate(component: Component, share: float) -> bool:
                 * component.chain.scales[: component.size]
             )
             if prover.prove(
-                share, residual, min(30 + iteration.passes / 4, _MOST_REPAIRS), padding
+                share, residual, min(_FEW_REPAIRS + iteration.passes / 4, _MOST_REPAIRS), padding
             ):
                 return True
         elif tolerance == _FINEST_TOLERANCE:
-            return prover.prove(share, residual, _MOST_REPAIRS)
+            passes = _EFFORT_OF_LAST_REPAIRS / len(component.successors)
+            return prover.prove(share, residual, min(max(passes, _FEW_REPAIRS), _MOST_REPAIRS))
         if tolerance == _FINEST_TOLERANCE:
             break
         tolerance = max(min(residual, affordable) / 10, residual / 1000, _FINEST_TOLERANCE)
@@ -57,7 +59,7 @@ def iterate(component: Component, share: float) -> bool:
     prover, tolerance = Prover(component), max(share / 2000, _FINEST_TOLERANCE)
     for count in range(_MOST_PLAIN_SWEEPS):
         if (change := component.sweep()) <= tolerance:
-            if prover.prove(share, max(change, _FINEST_TOLERANCE), 30 + 2 * count):
+            if prover.prove(share, max(change, _FINEST_TOLERANCE), _FEW_REPAIRS + 2 * count):
                 return True
             if change <= _FINEST_TOLERANCE:
                 break

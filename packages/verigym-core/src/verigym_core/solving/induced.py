@@ -76,7 +76,13 @@ def induce(model: Model, policy: PolicyClass, controlled: BoolArray) -> Subject:
     if (stuck := np.flatnonzero(choices == STAYING)).size:
         stuck = stuck[_reachable(arena)[picks.states[stuck]]]
     if stuck.size:
-        state, action = picks.states[stuck[0]], picks.actions[stuck[0]]
+        worst = stuck[picks.actions[stuck].argmax()]
+        state, action = picks.states[worst], picks.actions[worst]
+        if action >= model.nr_actions:
+            raise ArgumentError(
+                f"the policy picks action {action} in state {model.describe_state(int(state))}, "
+                f"but the model's actions are 0 to {model.nr_actions - 1}"
+            )
         assumptions.append(
             f"In {len(np.unique(picks.states[stuck])):,} reachable states the policy picks an "
             "unavailable action, and so stays in place without reward; for example action "

@@ -37,20 +37,31 @@ class Prover:
             padding: How much further out the candidates start.
         """
         component = self._component
-        attempt = Attempt(component.first, component.last, share, margin)
-
-        def prove_side(side: int) -> bool:
-            allowance = propose(component.system, component.plan, component.work, attempt, side)
-            if padding is not None:
-                bound = self.bound(side)
-                bound += side * padding
-                np.clip(bound, component.plan.floor, component.plan.ceiling, out=bound)
-            return self.repair(side, margin, allowance, passes)
-
-        jobs = [partial(prove_side, side) for side in (LOWER, UPPER)]
+        jobs = [
+            partial(self.prove_side, side, share, margin, passes, padding)
+            for side in (LOWER, UPPER)
+        ]
         if len(component.successors) > WORTH_A_THREAD and not component.system.has_intervals:
             return all(side_by_side(*jobs))
         return all(job() for job in jobs)
+
+    def prove_side(
+        self,
+        side: int,
+        share: float,
+        margin: float,
+        passes: float,
+        padding: FloatArray | None = None,
+    ) -> bool:
+        """`prove` for one bound."""
+        component = self._component
+        attempt = Attempt(component.first, component.last, share, margin)
+        allowance = propose(component.system, component.plan, component.work, attempt, side)
+        if padding is not None:
+            bound = self.bound(side)
+            bound += side * padding
+            np.clip(bound, component.plan.floor, component.plan.ceiling, out=bound)
+        return self.repair(side, margin, allowance, passes)
 
     def repair(self, side: int, margin: float, allowance: float, passes: float) -> bool:
         """Move a candidate outwards until it is proved, within `allowance` of the estimate."""

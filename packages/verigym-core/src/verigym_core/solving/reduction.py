@@ -22,7 +22,7 @@ from verigym_core.solving.graph import Graph
 from verigym_core.solving.regions import HINDERER, SEEKER, Regions, has_say
 from verigym_core.solving.system import NO_INTERVALS, Indices, System
 
-_DROP, _KEEP, _SPLIT = range(3)
+_DROP, _KEEP, _SPLIT = range(3)  # A mask of the choices to keep is thus a list of treatments.
 
 
 class Plan(NamedTuple):
@@ -87,7 +87,7 @@ def reduce(graph: Graph, regions: Regions, clock: Clock) -> Reduction:
     treatments = kept.astype(np.uint8)
     if merged is not None:
         treatments[merged.staying] = _SPLIT if graph.has_optional_branches else _DROP
-    reduced, origins = _copy_rows(system, members, places, treatments, size)
+    reduced, origins = copy_rows(system, members, places, treatments, size)
     contested_places = np.zeros(size, bool)
     if contested is not None:
         contested_places[places[contested.numbers != OUTSIDE]] = True
@@ -132,9 +132,10 @@ def _end_components(
     return end_components(graph, every.numbers != OUTSIDE, controlled, clock), every
 
 
-def _copy_rows(
+def copy_rows(
     system: System, members: Indices, places: Indices, treatments: AnyArray, size: int
 ) -> tuple[System, Indices]:
+    """The system of `members` at their new `places`, and the origin of each of its choices."""
     # Only the pages that get written take memory, so the buffers can be generous.
     most_branches = len(system.successors)
     most_choices = most_branches if (treatments == _SPLIT).any() else system.nr_choices

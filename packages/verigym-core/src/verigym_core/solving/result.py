@@ -94,6 +94,15 @@ class Result:
         """For a safety property that can be violated, the most probable path to a violation."""
         return self.details.counterexample()
 
+    def __bool__(self) -> bool:
+        """The verdict, so that `assert check(...)` means what it says; a number counts as true."""
+        if self.value is None:
+            raise UnsupportedError(
+                f"the bounds leave '{self.query}' open, so it is neither true nor false; "
+                "test `result.value is True`"
+            )
+        return self.value is not False
+
     def __repr__(self) -> str:
         value = f"{self.value:.7g}" if isinstance(self.value, float) else self.value
         bounds = f"[{self.lower:.7g}, {self.upper:.7g}]"

@@ -17,6 +17,7 @@ from verigym_core.solving.posing import Posing, number_of
 from verigym_core.solving.truth import Truth, holding_initially
 
 _FINE_PRECISION = 1e-10
+_DOUBT = 4e-11  # How far, relatively, rounding in the numbers of 20,000 states can move a value.
 
 
 class Decision(NamedTuple):
@@ -105,17 +106,19 @@ def _settle_exactly(
     end: End, comparison: _Comparison, wanted: BoolArray, truth: Truth, clock: Clock
 ) -> None:
     """Decide the `wanted` entries of `truth` in fractions, if the model is small enough."""
-    from verigym_core.solving.exact import TooCostly, as_fraction
+    from verigym_core.solving.exact import TooCostly
     from verigym_core.solving.exact_values import exact_values
 
     starts, weights = end.initial
     states = np.flatnonzero(wanted[:-1]).tolist() + (starts.tolist() if wanted[-1] else [])
     with suppress(TooCostly, OutOfTime):
-        values = exact_values(end.objective, states, clock)
-        bound = as_fraction(comparison.bound)
-        verdicts = [comparison.holds(values[state], bound) for state in states]
-        truth.surely[states] = truth.possibly[states] = verdicts
+        values, exact = exact_values(end.objective, states, clock)
         if wanted[-1] and weights is not None and weights.ndim == 1:
-            shares = [as_fraction(weight) for weight in weights.tolist()]
+            shares = [exact.number(weight) for weight in weights.tolist()]
             total = sum(share * values[s] for share, s in zip(shares, starts.tolist(), strict=True))
-            truth.surely[-1] = truth.possibly[-1] = comparison.holds(total / sum(shares), bound)
+            values[-1] = total / sum(shares)
+        bound = exact.number(comparison.bound)
+        doubt = 0 if exact.is_faithful else _DOUBT * max(abs(bound), 1e3 * end.objective.least_unit)
+        for entry, value in values.items():
+            if value == bound or abs(value - bound) > doubt:
+                truth.surely[entry] = truth.possibly[entry] = comparison.holds(value, bound)

@@ -1,5 +1,6 @@
 """Three-valued truth, and the truth of formulas that hold no query."""
 
+import re
 from collections.abc import Iterator, Mapping, Sequence
 from functools import reduce
 from typing import NamedTuple
@@ -59,7 +60,14 @@ def holding_initially(model: Model, surely: BoolArray, possibly: BoolArray) -> T
 
 def atom_truth(model: Model, atom: Expression) -> Truth:
     """Where a formula without queries holds. In the unknown state, that is open."""
-    value = evaluate(atom, _Columns(model), model.definitions)
+    try:
+        value = evaluate(atom, _Columns(model), model.definitions)
+    except PropertyError as error:
+        if model.unknown_state is None or not re.search(r"unknown (name|label)", str(error)):
+            raise
+        raise PropertyError(
+            f"{error} (a learned model knows its unbinned entries, and what labels= defined)"
+        ) from error
     if value.dtype != np.bool_:
         raise PropertyError(f"{at(atom.place)}'{to_text(atom)}' is a number, not a condition")
     surely = np.broadcast_to(value, model.nr_states).copy()
