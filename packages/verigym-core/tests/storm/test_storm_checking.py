@@ -1,6 +1,7 @@
 import math
 import signal
 import threading
+from fractions import Fraction
 
 import numpy as np
 import pytest
@@ -62,7 +63,7 @@ def slow_chain(size=100):
 )
 def test_bounds_enclose_the_truth(model, text, truth, capfd):
     result = check_with_storm(model, text)
-    assert result.lower - 1e-14 <= truth <= result.upper + 1e-14
+    assert result.lower <= truth <= result.upper
     assert (result.lower, result.value, result.upper) == pytest.approx((truth,) * 3, rel=2e-6)
     assert result.converged
     assert tuple(capfd.readouterr()) == ("", "")
@@ -114,6 +115,43 @@ def test_rounding_decides_no_threshold(start, text, verdict):
     table = np.vstack([[0, 0.7, 0.2, 0.1], np.eye(4)[1:]])
     model = Model.from_arrays(table, initial=start, valuations={"x": np.arange(4)})
     assert check_with_storm(model, text).value is verdict
+
+
+@pytest.mark.parametrize("rare", [1e-4, 1e-14, 1e-20])
+def test_a_state_that_is_rarely_left_keeps_its_value(rare):
+    table = np.vstack([[1 - 4 * rare, rare, 3 * rare], np.eye(3)[1:]])
+    model = Model.from_arrays(table, valuations={"x": np.arange(3)})
+    for text, truth in (("P=? [F x=1]", 0.25), ("T=? [F x>0]", 0.25 / rare)):
+        result = check_with_storm(model, text)
+        assert result.lower <= truth <= result.upper
+        assert result.converged
+    assert check_with_storm(model, "P<=0.25 [F x=1]").value is None
+
+
+def test_bounds_hold_where_rounding_hides_a_slow_gain_from_storm():
+    # Action 0 wins with 1/2. Action 1 starts a cycle that is left once in 1e20 rounds, for a win.
+    table = np.zeros((5, 2, 5))
+    table[0, 0, [1, 2]], table[0, 1, 3] = 0.5, 1
+    table[3, 0, [0, 4]] = table[4, 0, [0, 1]] = 1 - 1e-10, 1e-10
+    table[4, 0, [1, 2]] = 0.9e-10, 0.1e-10
+    result = check_with_storm(Model.from_arrays(table, labels={"won": [1]}), 'Pmax=? [F "won"]')
+    assert result.lower <= 0.9 <= result.upper
+    assert not result.converged or result.value == pytest.approx(0.9)
+
+
+def test_bounds_allow_for_the_rounding_of_many_steps():
+    result = check_with_storm(Model.from_arrays([[1]], rewards=[0.1]), "R=? [C<=1000000]")
+    assert result.lower <= 100_000 <= result.upper
+    assert result.converged
+
+
+def test_bounds_allow_for_terms_that_cancel():
+    line = Model.from_arrays(np.eye(4, k=1), rewards=[1e8, 0.1, -1e8, 0], labels={"end": [3]})
+    result = check_with_storm(line, "R=? [C<=3]")
+    assert result.lower <= 0.1 <= result.upper
+    risk = Model.from_arrays([[0, 1, 1e-20], [0, 1, 0], [0, 0, 1]], labels={"bad": [2]})
+    result = check_with_storm(risk, 'P=? [G !"bad"]')
+    assert result.lower <= 1 - Fraction(1, 10**20) <= result.upper
 
 
 def test_plain_pmax_on_intervals_spans_both_resolutions():

@@ -25,10 +25,11 @@ from verigym_core.solving.truth import atom_truth
 from verigym_core.storm.installation import require_stormpy
 from verigym_core.storm.parsing import StormQuery, parse_for_storm
 from verigym_core.storm.process import StormFailure, run_worker, scratch_folder
+from verigym_core.storm.rounding import confirmed, widened, without_loops
 from verigym_core.storm.translation import Task, as_ltl, is_temporal, translate
 
 _OPPOSITE = {"min": "max", "max": "min", None: None}
-_ROUNDING = 1e-13
+_ERROR_AT_ZERO = 1e-12  # A difference that comes out as 0 has no relative error to go by.
 _NO_BOUNDS = "Storm gives no bounds for this query, so the value is its estimate."
 
 
@@ -37,8 +38,8 @@ def check_with_storm(
 ) -> Result:
     """Check a property of a chain or an MDP with Storm, which runs in a process of its own.
 
-    The result has the bounds that Storm reports. Where it reports none, or is stopped by the time
-    limit or Ctrl-C, they are the trivial ones and the result has not converged.
+    The result has the bounds that Storm reports, widened for rounding. Where it reports none, or is
+    stopped by the time limit or Ctrl-C, they are the trivial ones and the result has not converged.
     """
     require_stormpy('engine="storm"')
     _refuse_beyond_storm(model)
@@ -219,8 +220,8 @@ class _Run:
             if query.operator == "P" and bound in (0, 1) and has_fixed_graph:
                 return _Answer(self._on_graph(task, direction, bound), True, direction)
             sides = [self._solved(task, direction, resolution) for resolution in resolutions]
-            lower = _widened(np.minimum.reduce([side.lower for side in sides]), -1, task)
-            upper = _widened(np.maximum.reduce([side.upper for side in sides]), 1, task)
+            lower = np.minimum.reduce([side.lower for side in sides])
+            upper = np.maximum.reduce([side.upper for side in sides])
             converged = all(self._is_precise(side) for side in sides)
             policy = partial(self._policy, task, direction)
             values = sides[0].values if direction else np.mean([s.values for s in sides], axis=0)
@@ -231,18 +232,23 @@ class _Run:
         values, lower, upper = (array[self.model.initial.states] for array in bounds)
         with np.errstate(invalid="ignore"):
             error = np.maximum(upper - values, values - lower)
-            return bool(((lower == upper) | (error <= self.precision * np.abs(values))).all())
+            allowed = np.where(values == 0, _ERROR_AT_ZERO, self.precision * np.abs(values))
+            return bool(((lower == upper) | (np.isfinite(error) & (error <= allowed))).all())
 
     def _solved(self, task: Task, direction: str | None, resolution: str | None) -> Bounds:
         found = self._ask(task, "check", direction, "=?", resolution)
-        if "lower" not in found or "upper" not in found:
-            self.assumptions.append(_NO_BOUNDS)
         states = task.model.initial.states if task.only_initial else slice(None)
         arrays = []
         for name, default in (("values", np.nan), ("lower", task.least), ("upper", task.most)):
             arrays.append(array := np.full(self.model.nr_states, default, np.float64))
             array[states] = np.clip(found.get(name, default), task.least, task.most)
-        return Bounds(task.offset + task.sign * arrays[0], *_meant(task, *arrays[1:]))
+        bounds = Bounds(*arrays)
+        if "lower" not in found or "upper" not in found:
+            self.assumptions.append(_NO_BOUNDS)
+        if task.is_endless and ("lower" in found or "upper" in found):
+            query = _query(task, direction, "=?")
+            bounds = confirmed(task, query, bounds, self._precision(task) / 2, self.clock)
+        return _as_meant(task, widened(task, bounds))
 
     def _on_graph(self, task: Task, direction: str | None, bound: float) -> Bounds:
         """Bounds that say only whether a probability is `bound`, 0 or 1."""
@@ -270,24 +276,32 @@ class _Run:
         self, task: Task, job: str, direction: str | None, question: str, resolution: str | None
     ) -> dict[str, AnyArray]:
         """The arrays that the worker leaves for a task."""
-        if task.sign < 0:
-            direction, resolution = _OPPOSITE[direction], _OPPOSITE[resolution]
+        resolution = _OPPOSITE[resolution] if task.sign < 0 else resolution
         arguments: dict[str, Any] = {
-            "query": f"{task.operator}{direction or ''}{question} [{task.formula}]",
-            # A difference such as 1 - x is less precise, relatively, than x.
-            "precision": self.precision / (1000 if task.offset else 2),
+            "query": _query(task, direction, question),
+            "precision": self._precision(task),
         }
         if job == "check":
             arguments |= {"resolution": resolution, "only_initial": task.only_initial}
         else:
             arguments["nr_states"] = self.model.nr_states
         with scratch_folder() as folder:
-            write_umb(task.model, folder / "model.umb", extras=False)
+            model = without_loops(task.model) if task.is_endless else task.model
+            write_umb(model, folder / "model.umb", extras=False)
             try:
                 run_worker(folder, self.clock, job, **arguments)
             except StormFailure as failure:
                 raise UnsupportedError(f"Storm cannot check '{self.text}': {failure}") from None
             return {file.stem: np.load(file) for file in folder.glob("*.npy")}
+
+    def _precision(self, task: Task) -> float:
+        # A difference such as 1 - x is less precise, relatively, than x.
+        return self.precision / (1000 if task.offset else 2)
+
+
+def _query(task: Task, direction: str | None, question: str) -> str:
+    direction = _OPPOSITE[direction] if task.sign < 0 else direction
+    return f"{task.operator}{direction or ''}{question} [{task.formula}]"
 
 
 def _meant(task: Task, lower: Any, upper: Any) -> tuple[Any, Any]:
@@ -296,11 +310,15 @@ def _meant(task: Task, lower: Any, upper: Any) -> tuple[Any, Any]:
     return ends if task.sign > 0 else (ends[1], ends[0])
 
 
-def _widened(bound: FloatArray, side: int, task: Task) -> FloatArray:
-    """Storm calls a sum of doubles exact, but a threshold must not hang on its last bit."""
-    computed = np.where(np.isfinite(bound), np.abs(bound - task.offset), 0)
-    widened: FloatArray = bound + side * _ROUNDING * computed
-    return widened.clip(*_meant(task, task.least, task.most))
+def _as_meant(task: Task, found: Bounds) -> Bounds:
+    """What Storm found, as an answer to the user's query."""
+    lower, upper = _meant(task, found.lower, found.upper)
+    if task.offset:  # Adding it rounds once more.
+        exact = (found.lower == 0) & (found.upper == 0)
+        lower = np.where(exact, lower, np.nextafter(lower, -np.inf))
+        upper = np.where(exact, upper, np.nextafter(upper, np.inf))
+    ends = _meant(task, task.least, task.most)
+    return Bounds(task.offset + task.sign * found.values, lower.clip(*ends), upper.clip(*ends))
 
 
 def _in_all(verdicts: Any) -> bool | None:

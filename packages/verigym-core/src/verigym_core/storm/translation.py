@@ -34,6 +34,8 @@ class Task(NamedTuple):
         most: What it is at most.
         is_limited: Whether steps or rewards are bounded anywhere in the formula.
         only_initial: Whether Storm answers for the initial states alone.
+        steps: The largest bound in the formula, or else 1.
+        is_endless: Whether this is one until or one sum, with no bound or discount.
     """
 
     model: Model
@@ -45,6 +47,8 @@ class Task(NamedTuple):
     most: float
     is_limited: bool
     only_initial: bool
+    steps: int
+    is_endless: bool
 
 
 def is_temporal(formula: Expression) -> bool:
@@ -71,7 +75,8 @@ class _Translation:
         self.rewards: dict[str, Rewards] = {}
         self.sign, self.offset = 1, 0.0
         self.least, self.most = 0.0, 1.0
-        self.is_limited = self.only_initial = False
+        self.is_limited = self.only_initial = self.is_endless = False
+        self.steps = 1
 
     def task(self, query: StormQuery) -> Task:
         operator, formula = query.operator, query.formula
@@ -96,7 +101,8 @@ class _Translation:
             rewards=self.rewards,
         )
         meaning = self.sign, self.offset, self.least, self.most
-        return Task(bare, operator, text, *meaning, self.is_limited, self.only_initial)
+        shape = self.is_limited, self.only_initial, self.steps, self.is_endless
+        return Task(bare, operator, text, *meaning, *shape)
 
     def _probability(self, formula: Expression) -> str:
         if not is_temporal(formula):
@@ -107,6 +113,8 @@ class _Translation:
             self.sign, self.offset = -self.sign, 1 - self.offset
             formula = _as_until(cast(Call, formula.operands[0]))
         text = self._path(formula)
+        is_until = formula.operator == "U" and not any(map(is_temporal, formula.operands))
+        self.is_endless = is_until and not self.is_limited
         # Only its LTL solver knows a lower step bound without an upper one.
         return as_ltl(text) if ">" in text and not self.only_initial else text
 
@@ -152,6 +160,7 @@ class _Translation:
         low, high = int(amounts[0]), int(amounts[-1])
         if low > high or (limit.operator == "<" and high == 0):
             raise PropertyError(f"{at(limit.place)}no path meets this bound")
+        self.steps = max(self.steps, high)
         spellings = {"<": f"<={high - 1}", "<=": f"<={high}", ">": f">={low + 1}", ">=": f">={low}"}
         return head + spellings.get(limit.operator, f"[{low},{high}]")
 
@@ -181,7 +190,7 @@ class _Translation:
         else:
             paid = structure.per_choice(self.model.choice_starts)
         if formula.operator == "F" or formula == Call("C", ()):
-            paid = self._without_negatives(paid, query)
+            paid, self.is_endless = self._without_negatives(paid, query), True
         elif formula.operator == "LRA":  # Its last stage is a reward to a target.
             self.offset = min(float(paid.min()), 0)
             paid = paid - self.offset

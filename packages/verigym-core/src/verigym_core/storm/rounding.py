@@ -1,0 +1,81 @@
+"""Keeps rounding from falsifying Storm's bounds, which take arithmetic in doubles to be exact.
+
+Errors add up over the steps of a run. Under a step bound they can be bounded beforehand. Without
+one a run may last so long that no digit is left, so the native engine proves bounds of its own.
+"""
+
+import numpy as np
+
+from verigym_core.arrays import FloatArray, rows_of
+from verigym_core.formats.exporting import has_intervals
+from verigym_core.logic.parsing import parse_property
+from verigym_core.models.model import Model
+from verigym_core.models.parts import Rewards
+from verigym_core.solving.clock import Clock
+from verigym_core.solving.result import Bounds
+from verigym_core.storm.translation import Task
+
+# For what is done once, such as reading decimals and averaging over the initial states.
+_LEAST_ROUNDING = 1e-13
+
+
+def without_loops(model: Model) -> Model:
+    """The model that repeats each choice until it leaves its state, all in one step.
+
+    Storm divides by 1 - p for a self-loop, which cancels. The sum of the other branches does not.
+    """
+    choices = rows_of(model.branch_starts)
+    stays = model.successors == rows_of(model.choice_starts)[choices]
+    leaving = np.bincount(choices, np.where(stays, 0, model.probabilities))
+    stays &= leaving[choices] > 0
+    if not stays.any():
+        return model
+    leaving[leaving == 0] = 1
+    return model.replace(
+        probabilities=np.where(stays, 0, model.probabilities) / leaving[choices],
+        rewards={
+            name: Rewards(choice=structure.per_choice(model.choice_starts) / leaving)
+            for name, structure in model.rewards.items()
+        },
+    )
+
+
+def confirmed(task: Task, query: str, found: Bounds, precision: float, clock: Clock) -> Bounds:
+    """Storm's values, with bounds that span both its own and those of the native engine."""
+    from verigym_core.solving.evaluator import Evaluator
+    from verigym_core.solving.measurement import Settings
+    from verigym_core.solving.subject import Subject
+
+    settings = Settings(precision, clock, (found.values, found.values))
+    proof = Evaluator(Subject(task.model, task.model), settings).answer(
+        parse_property(query), query
+    )
+    lower, upper = (
+        np.fmin(found.lower, proof.lower_values),
+        np.fmax(found.upper, proof.upper_values),
+    )
+    return Bounds(found.values, lower, upper)
+
+
+def widened(task: Task, found: Bounds) -> Bounds:
+    """Bounds that allow for the rounding of every step that the task counts."""
+    longest_row = int(np.diff(task.model.branch_starts).max())
+    share = task.steps * (longest_row + 4) * np.finfo(np.float64).eps
+
+    def margin(bound: FloatArray) -> FloatArray:
+        sizes = np.where(np.isfinite(bound), np.abs(bound), 0)
+        return _LEAST_ROUNDING * sizes + share * _summed_sizes(task, sizes)
+
+    return Bounds(
+        found.values, found.lower - margin(found.lower), found.upper + margin(found.upper)
+    )
+
+
+def _summed_sizes(task: Task, sizes: FloatArray) -> FloatArray:
+    """How large the terms of each value may be: as large as the value, unless they can cancel."""
+    for structure in task.model.rewards.values():
+        paid = structure.per_choice(task.model.choice_starts)
+        if paid.min() < 0 < paid.max():
+            return np.full_like(sizes, task.steps * np.abs(paid).max())
+    # Within intervals, a probability is what the others leave of 1.
+    return np.where(sizes > 0, sizes.max(), 0) if has_intervals(task.model) else sizes
