@@ -50,7 +50,7 @@ def test_a_bad_row_is_refused_with_its_state_and_action(probabilities, message):
             "action 1 twice",
         ),
         ({"labels": {"a": [True]}}, 'label "a" must have shape (3,)'),
-        ({"labels": {"a": [0, 1, 1]}}, "must be a Boolean mask"),
+        ({"labels": {"a": [0, 1, 1]}}, "repeats a state; for a mask, use True and False"),
         ({"rewards": {"r": Rewards(state=[0, np.inf, 0])}}, 'reward "r" of state 1 is inf'),
         ({"initial": Initial([0, 0])}, "each listed once"),
         ({"initial": Initial([0, 1], [0.5, 0.4])}, "the initial states sum to 0.9"),
@@ -145,3 +145,22 @@ def test_flat_arrays_hold_exactly_the_dense_ones(size, width, seed):
                     row
                 ]
     assert rebuilt == pytest.approx(dense, abs=1e-15)
+
+
+@pytest.mark.parametrize("label", [[0, 0, 1], np.array([1, 0, 1]), [0, 1], [1, 0]])
+def test_a_label_that_could_be_a_mask_or_a_list_of_states_is_refused(label):
+    with pytest.raises(ModelError, match=r'label "g" .*True and False'):
+        Model.from_arrays(np.eye(len(label)), labels={"g": label})
+    both = Model.from_arrays(np.eye(len(label)), labels={"g": {0, 1}})
+    assert np.flatnonzero(both.labels["g"]).tolist() == [0, 1]
+
+
+def test_replace_takes_the_forms_that_the_constructors_do():
+    model = Model.from_arrays([[[0, 1], [1, 0]], [[0, 0], [0, 1]]])
+    changed = model.replace(initial=1, labels={"g": [1]}, rewards={"r": [[1, 2], [3, 4]]})
+    assert changed.initial.states.tolist() == [1]
+    assert changed.labels["g"].tolist() == [False, True]
+    assert changed.rewards["r"].choice.tolist() == [1, 2, 4]
+    changed = model.replace(initial=[0.25, 0.75], rewards=np.ones(2))
+    assert changed.initial.probabilities.tolist() == [0.25, 0.75]
+    assert changed.rewards[""].state.tolist() == [1, 1]

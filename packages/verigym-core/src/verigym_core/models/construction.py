@@ -1,6 +1,6 @@
 """From the dense arrays and lists of transitions that users have to the flat arrays of a model."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Set
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -93,8 +93,6 @@ def assemble(
     if low.min() >= 0 and high.max() <= 1 and (low <= high).all():
         branches = sorted_branches(branch_starts, successors, probabilities)
         branch_starts, successors, probabilities = branches[:3]
-    if not isinstance(rewards, Mapping):
-        rewards = {} if rewards is None else {"": rewards}
     names = tuple(parts.get("action_names", map(str, range(nr_actions))))
     if len(names) != nr_actions:
         raise ModelError(f"expected {nr_actions} action names, got {len(names)}")
@@ -106,12 +104,9 @@ def assemble(
         "probabilities": frozen(probabilities),
         "actions": choice_actions,
         "action_names": names,
-        "initial": _initial(initial, nr_states),
-        "labels": {name: _mask(name, given, nr_states) for name, given in (labels or {}).items()},
-        "rewards": {
-            name: _rewards(name, given, table, choice_states, choice_actions)
-            for name, given in rewards.items()
-        },
+        "initial": as_initial(initial, nr_states),
+        "labels": as_masks(labels, nr_states),
+        "rewards": as_rewards(rewards, (nr_states, nr_actions), choice_states, choice_actions),
     }
 
 
@@ -142,7 +137,8 @@ def _grouped(table: TransitionTable) -> TransitionTable:
     return TransitionTable(states, actions, successors, values, *table[4:])
 
 
-def _initial(given: ArrayLike, nr_states: int) -> Initial:
+def as_initial(given: ArrayLike, nr_states: int) -> Initial:
+    """The start that a state, or a probability for each state, describes."""
     if isinstance(given, Initial):
         return given
     if np.ndim(given) == 0:
@@ -157,27 +153,55 @@ def _initial(given: ArrayLike, nr_states: int) -> Initial:
     return Initial(possible, values[possible])
 
 
+def as_masks(labels: Mapping[str, ArrayLike] | None, nr_states: int) -> dict[str, BoolArray]:
+    """Labels that are masks or lists of states, all as masks."""
+    return {name: _mask(name, given, nr_states) for name, given in (labels or {}).items()}
+
+
+def as_rewards(
+    rewards: ArrayLike | Mapping[str, ArrayLike] | None,
+    per_action: tuple[int, int],
+    states: IndexArray,
+    actions: IndexArray,
+) -> dict[str, Rewards]:
+    """Reward structures from arrays, given the shape (S, A) and each choice's state and action."""
+    if not isinstance(rewards, Mapping):
+        rewards = {} if rewards is None else {"": rewards}
+    return {
+        name: _rewards(name, given, per_action, states, actions) for name, given in rewards.items()
+    }
+
+
 def _mask(name: str, given: ArrayLike, nr_states: int) -> BoolArray:
-    array = np.atleast_1d(list(given) if isinstance(given, set | frozenset) else given)
+    array = np.atleast_1d(list(given) if isinstance(given, Set) else given)
     if array.dtype == np.bool_:
         return array
     mask = np.zeros(nr_states, bool)
     mask[whole_numbers(f'label "{name}"', array, 0, nr_states - 1)] = True
+    reads_both_ways = len(array) == nr_states == 2 and not isinstance(given, Set | range)
+    if reads_both_ways or np.count_nonzero(mask) < len(array):
+        raise ModelError(
+            f'label "{name}" {"could be a mask" if reads_both_ways else "repeats a state"}; '
+            "for a mask, use True and False, as np.asarray(mask, bool) does, and for states a set"
+        )
     return mask
 
 
 def _rewards(
-    name: str, given: ArrayLike, table: TransitionTable, states: IndexArray, actions: IndexArray
+    name: str,
+    given: ArrayLike,
+    per_action: tuple[int, int],
+    states: IndexArray,
+    actions: IndexArray,
 ) -> Rewards:
     if isinstance(given, Rewards):
         return given
     values = real_numbers(f'reward "{name}"', given)
-    if values.shape == (table.nr_states,):
+    if values.shape == per_action[:1]:
         return Rewards(state=values)
-    per_action = (table.nr_states, table.nr_actions)
     if values.shape not in (per_action, (*per_action, 2)):
         raise ModelError(
-            f'reward "{name}" must have shape ({table.nr_states},), {per_action} or '
+            f'reward "{name}" must have shape {per_action[:1]}, {per_action} or '
             f"{(*per_action, 2)}, got {values.shape}"
         )
     paid = values[states, actions]

@@ -15,7 +15,7 @@ from typing import TYPE_CHECKING, Any, Literal, Protocol, runtime_checkable
 import numpy as np
 from numpy.typing import ArrayLike
 
-from verigym_core.arrays import AnyArray, BoolArray, FloatArray, IndexArray, row_containing
+from verigym_core.arrays import AnyArray, BoolArray, FloatArray, IndexArray, row_containing, rows_of
 from verigym_core.errors import ArgumentError
 from verigym_core.models import construction, validation
 from verigym_core.models.parts import NO_ACTION, Estimate, Initial, Rewards, point_distributions
@@ -110,7 +110,7 @@ class Model:
                 that is not available, and a state with no available action stays where it is.
             upper: For an interval model, the upper ends; `transitions` then holds the lower ends.
             initial: A state, or a probability for each state.
-            labels: For each label, a mask or a list of states.
+            labels: For each label, a Boolean mask, or a list or set of distinct states.
             rewards: An array, or one for each name: shaped (S,) for rewards of states, (S, A) for
                 rewards of actions, or (S, A, 2) for intervals.
             **parts: Further attributes, such as `action_names` or `owners`.
@@ -185,8 +185,22 @@ class Model:
         return ("interval " if self.is_interval else "") + _TITLES[self.kind]
 
     def replace(self, **changes: Any) -> Model:
-        """A model with some attributes changed, which shares the arrays of the others."""
-        return replace(self, **changes)
+        """A model with some attributes changed, which shares the arrays of the others.
+
+        `initial`, `labels` and `rewards` may also take the forms that `from_arrays` does.
+        """
+        size = len(changes.get("choice_starts", self.choice_starts)) - 1
+        if "initial" in changes:
+            changes["initial"] = construction.as_initial(changes["initial"], size)
+        if "labels" in changes:
+            changes["labels"] = construction.as_masks(changes["labels"], size)
+        given = changes.get("rewards", {})
+        if isinstance(given, Mapping) and all(isinstance(each, Rewards) for each in given.values()):
+            return replace(self, **changes)
+        bare = replace(self, **{**changes, "rewards": {}})
+        choices = rows_of(bare.choice_starts), bare.actions
+        rewards = construction.as_rewards(given, (size, bare.nr_actions), *choices)
+        return replace(bare, rewards=rewards)
 
     def estimated_numbers(self) -> Estimate:
         """Plain numbers for every branch and reward: `estimate`, or else central ones."""
