@@ -1,13 +1,13 @@
 import numpy as np
 import pytest
 
-from verigym_core import FunctionPolicy, TablePolicy, load_policy
+from verigym_core import FunctionPolicy, Model, TablePolicy, check, load_policy
 from verigym_core.bindings.actions import ActionMap
 from verigym_core.bindings.binding import Binding
 from verigym_core.bindings.states import IndexMap, ValuationMap
 from verigym_core.errors import ArgumentError, FormatError
 from verigym_core.policies.base import as_policy
-from verigym_core.policies.table import Schedule
+from verigym_core.policies.table import Schedule, policy_on
 from verigym_core.storage import save_arrays, write_atomically
 
 
@@ -126,3 +126,31 @@ def test_a_predict_that_returns_no_pair_is_refused():
 
     with pytest.raises(ArgumentError, match=r"must return \(action, state\)"):
         as_policy(Classifier()).get_actions(np.zeros(2))
+
+
+FORK = Model.from_arrays(
+    [[[0, 1, 0], [0, 0.25, 0.75]], [[0, 0, 0], [0, 1, 0]], [[0, 0, 0]] * 2],
+    valuations={"x": np.array([7, 8, 9])},
+)
+
+
+@pytest.mark.parametrize("table", [[1, 1, 0], np.array([1, 1, -1]), {0: 1}])
+def test_a_table_of_actions_is_a_policy_on_its_model(table):
+    result = check(FORK, "P=? [F x=8]", policy=policy_on(FORK, table))
+    assert (result.value, result.assumptions) == (pytest.approx(0.25), ())
+
+
+@pytest.mark.parametrize(
+    ("policy", "message"),
+    [
+        ([0, 1], "2 actions for 3 states"),
+        ({1: 1}, "no action for state 0"),
+        ([-1, 1, 0], "action -1 in state 0"),
+        ([0.5, 1, 0], "one integer, got 0.5"),
+        ({0: "walk"}, "got 'walk'; .*action_names"),
+        (lambda _: "walk", "got 'walk'; .*action_names"),
+    ],
+)
+def test_actions_that_do_not_fit_the_model_are_shown(policy, message):
+    with pytest.raises(ArgumentError, match=message):
+        check(FORK, "P=? [F x=8]", policy=policy_on(FORK, policy))

@@ -1,5 +1,6 @@
 """The map between the action numbers of a model and the actions of its environment."""
 
+import reprlib
 from collections.abc import Mapping
 from functools import cached_property
 from typing import Any, Self
@@ -37,8 +38,11 @@ class ActionMap:
         if self.table is None:
             numbers = np.asarray(actions)
             if numbers.ndim != 1 or numbers.dtype.kind not in "iub":
+                first = next(iter(np.atleast_1d(numbers).tolist()), None)
+                hint = "; an action's number is its place in model.action_names"
                 raise ArgumentError(
-                    f"an action must be one integer, got {numbers.dtype} {numbers.shape[1:]}"
+                    f"an action must be one integer, got {reprlib.repr(first)}"
+                    + hint * isinstance(first, str)
                 )
             return numbers.astype(np.int64)
         try:

@@ -2,15 +2,20 @@
 
 from collections.abc import Mapping
 from functools import cached_property
-from typing import Any, NamedTuple, Self
+from typing import Any, NamedTuple, Self, cast
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from verigym_core.arrays import AnyArray, BoolArray, IndexArray
-from verigym_core.bindings.binding import Binding
+from verigym_core.bindings.actions import ActionMap
+from verigym_core.bindings.binding import Binding, binding_of
 from verigym_core.bindings.states import Functions
 from verigym_core.errors import ArgumentError
-from verigym_core.policies.base import Info, PolicyClass
+from verigym_core.models.model import Model
+from verigym_core.models.parts import NO_ACTION
+from verigym_core.models.validation import whole_numbers
+from verigym_core.policies.base import Info, PolicyClass, PolicyLike, as_policy
 from verigym_core.storage import PathLike, load_arrays, prefixed, save_arrays, section
 
 _FORMAT = ("policy", 1)
@@ -146,6 +151,35 @@ class TablePolicy(PolicyClass):
             )
         self._turns += 1
         return (self._turns - 1) * self.steps_per_turn
+
+
+def policy_on(model: Model, policy: PolicyLike | ArrayLike | Mapping[int, int]) -> PolicyClass:
+    """What `as_policy` accepts, or an array or a dict with the action number of each state.
+
+    A dict may leave out the states that have only one choice.
+    """
+    if not isinstance(policy, Mapping | np.ndarray | list | tuple):
+        return as_policy(cast(PolicyLike, policy))
+    size = model.nr_states
+    if isinstance(policy, Mapping):
+        states = whole_numbers("the policy's states", list(policy), 0, size - 1)
+        is_open = np.diff(model.choice_starts) > 1
+        is_open[states] = False
+        if is_open.any():
+            state = int(is_open.argmax())
+            raise ArgumentError(f"the policy has no action for state {state}, which has a choice")
+        actions = model.actions[model.choice_starts[:-1]].astype(np.int64)
+        actions[states] = ActionMap().from_env(list(policy.values())) if policy else 0
+    elif len(actions := ActionMap().from_env(policy)) != size:
+        raise ArgumentError(f"the policy has {len(actions):,} actions for {size:,} states")
+    is_idle = model.actions[model.choice_starts[:-1]] == NO_ACTION
+    if (is_wrong := ~is_idle & ((actions < 0) | (actions >= model.nr_actions))).any():
+        state = int(is_wrong.argmax())
+        raise ArgumentError(
+            f"the policy picks action {actions[state]} in state {state}; "
+            f"the model's actions are 0 to {model.nr_actions - 1}"
+        )
+    return TablePolicy(actions, binding_of(model))
 
 
 def _schedule_from(arrays: Mapping[str, AnyArray]) -> Schedule | None:
