@@ -184,3 +184,10 @@ def test_damage_gives_a_model_or_one_of_our_errors(tmp_path_factory, place, leng
     except VeriGymError as error:
         outcome = str(error)
     assert outcome == "pomdp" or outcome.startswith(f"{path}:1: ")
+
+
+@pytest.mark.parametrize("head", ["pomdp", "// A maze\npomdp"])
+def test_a_prism_program_under_this_suffix_is_told_its_own(tmp_path, head):
+    (tmp_path / "maze.pomdp").write_text(f"{head}\nmodule m x : bool; endmodule")
+    with pytest.raises(FormatError, match=r"must end in \.prism"):
+        load(tmp_path / "maze.pomdp")

@@ -68,3 +68,8 @@ def test_a_model_that_is_written_in_pieces_is_written_whole(tmp_path, monkeypatc
     monkeypatch.setattr("verigym_core.formats.umb.archive._ITEMS_PER_WRITE", 3)
     save(model, tmp_path / f"pieces-{name}")
     assert (tmp_path / f"pieces-{name}").read_bytes() == (tmp_path / name).read_bytes()
+
+
+def test_the_advice_to_drop_an_initial_distribution_names_its_price(tmp_path):
+    with pytest.raises(UnsupportedError, match="changes the answers"):
+        save(Model.from_arrays(np.eye(2), initial=[0.5, 0.5]), tmp_path / "m.drn")

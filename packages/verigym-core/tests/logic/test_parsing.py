@@ -195,3 +195,8 @@ def test_input_past_a_limit_is_refused(text):
 def test_long_chains_can_be_compared_hashed_and_pickled(text):
     tree = parse_expression(text)
     assert {tree} == {pickle.loads(pickle.dumps(tree))}
+
+
+def test_a_bound_that_no_path_meets_is_refused_as_it_was_typed():
+    with pytest.raises(ParseError, match=r"F<0 .*1:7: no path has fewer than 0 steps"):
+        parse_property('P=? [F<0 "goal"]')

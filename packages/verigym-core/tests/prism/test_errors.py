@@ -133,3 +133,17 @@ def test_malformed_constants_are_refused(text):
 def test_a_state_with_countless_choices_is_refused():
     modules = (f"module m{n} [a] true -> true; [a] true -> true; endmodule" for n in range(40))
     assert "has more than 16,777,216 transitions" in error_of(" ".join(modules))
+
+
+@pytest.mark.parametrize("following", ['label "a" = x=0;', "init x=0 endinit", "global g : bool;"])
+@pytest.mark.parametrize(
+    ("block", "end"),
+    [
+        ("module m x : [0..2];", "endmodule"),
+        ("module m x : [0..2]; [] x=0 -> true;", "endmodule"),
+        (f"{MODULE} rewards true : 1;", "endrewards"),
+    ],
+)
+def test_a_block_that_is_not_closed_is_the_fault_named(block, end, following):
+    word = following.split()[0]
+    assert f"f:2:1: unexpected '{word}'; expected \"{end}\"" in error_of(f"{block}\n{following}")

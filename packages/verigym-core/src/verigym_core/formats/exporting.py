@@ -77,8 +77,9 @@ def refuse_lost_start(model: Model, target: str) -> None:
     """Refuse a start that `target`, which knows only a set of initial states, would change."""
     if model.initial.probabilities is not None and len(model.initial.states) > 1:
         raise UnsupportedError(
-            f"{target} cannot hold an initial distribution; save the model as .umb, or make the "
-            "states a set with model.replace(initial=Initial(model.initial.states))"
+            f"{target} cannot hold an initial distribution; save the model as .umb. "
+            "model.replace(initial=Initial(model.initial.states)) drops the probabilities, which "
+            "changes the answers: they are then those of the worst start, not the average"
         )
     if "init" in model.labels and not np.array_equal(model.labels["init"], initial_mask(model)):
         raise UnsupportedError(

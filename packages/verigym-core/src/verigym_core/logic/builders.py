@@ -140,6 +140,10 @@ class PropertyBuilder(ExpressionBuilder):
         if relation == "<=":
             return steps
         if isinstance(steps, Constant) and steps.type_name == "int":
+            if steps.value == 0:
+                raise ParseError(
+                    f"{place}: no path has fewer than 0 steps; for no step at all, write <=0"
+                )
             return Constant(steps.value - 1, place=steps.place)
         return grouped([steps, Operator("-", LEVELS["-"], place), Constant(1)])
 

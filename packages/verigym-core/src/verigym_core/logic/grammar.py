@@ -20,6 +20,9 @@ _LONGEST_QUOTE = 80
 _EXPRESSIONS = Path(__file__).with_name("expression.lark")
 # As names, these would hide a missing `endmodule` or `endrewards` behind some later error.
 _RESERVED = {"MODULE", "ENDMODULE", "REWARDS", "ENDREWARDS", "FORMULA", "CONST"}
+# These may be names, so they betray such a gap only by what follows them.
+_DECLARING = {"LABEL", "GLOBAL", "INIT", "PLAYER", "OBSERVABLE", "OBSERVABLES"}
+_CLOSING = {"ENDMODULE", "ENDREWARDS"}
 _DESCRIPTIONS = {
     "NAME": "a name",
     "NUMBER": "a number",
@@ -56,11 +59,14 @@ class Grammar:
         _start.set(start)
         parser: Any = self._lark.parse_interactive(text)
         last, open_brackets = Token("", "", 0, 1, 1, 1, 1, 0), 0
+        missing: dict[int | None, str] = {}
         try:
             for token in parser.iter_parse():
                 before, last = last, token
                 _refuse_open_comment(token, text)
                 if last.type not in parser.choices() and _may_be_name(last):
+                    if last.type in _DECLARING and (ends := _CLOSING & set(parser.choices())):
+                        missing[last.start_pos] = ends.pop().lower()
                     last.type = "NAME"
                 elif last.type in self._refusals:
                     raise UnsupportedError(f"{place_of(last)}: {self._refusals[last.type]}")
@@ -71,6 +77,10 @@ class Grammar:
                     )
             return parser.feed_token(Token("$END", "", len(text), last.end_line, last.end_column))
         except lark.UnexpectedToken as error:
+            if error.token is last and (end := missing.get(before.start_pos)):
+                raise ParseError(
+                    f'{place_of(before)}: unexpected {quoted(before)}; expected "{end}" before it'
+                ) from None
             if error.token == "(" and before.type == "NAME" and before.end_pos == last.start_pos:
                 raise unknown_function(before) from None
             if error.token.type == "PRIMED":

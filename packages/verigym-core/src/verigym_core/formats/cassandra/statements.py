@@ -37,6 +37,11 @@ class Contents(NamedTuple):
 
 def read_preamble(words: Words) -> Preamble:
     """Read the declarations."""
+    if words.peek() == "pomdp" or words.peek().startswith("//"):
+        raise words.error(
+            "this looks like a PRISM program, whose name must end in .prism; "
+            ".pomdp stands for Cassandra's format"
+        )
     discount, sign, axes, seen = math.nan, 1, {}, set()
     while (keyword := words.peek()) in ("discount", "values", *_AXES):
         if keyword in seen:
