@@ -95,3 +95,11 @@ def test_a_constant_that_only_the_model_leaves_open_is_asked_for(read):
     text = "mdp const int N; module m x : [0..N]; endmodule"
     with pytest.raises(ArgumentError, match="constant N has no value"):
         read("const T = 1; true").model_from(lambda: parse_program(text).to_model())
+
+
+def test_only_the_constants_of_the_chosen_properties_need_values(tmp_path):
+    path = tmp_path / "f.props"
+    path.write_text('const T; const U = T; label "far" = x > U;\n"a": P=? [F "far"]\n"b": x=1')
+    assert [each.text for each in read_properties(path, only=["b", 2]).properties] == ["x=1"] * 2
+    with pytest.raises(ArgumentError, match="constant T has no value"):
+        read_properties(path, only=["a"])

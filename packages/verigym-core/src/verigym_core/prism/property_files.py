@@ -6,7 +6,14 @@ from typing import NamedTuple
 
 from lark import Token
 
-from verigym_core.errors import LimitError, OpenConstantsError, ParseError, UnsupportedError
+from verigym_core.errors import (
+    ArgumentError,
+    LimitError,
+    OpenConstantsError,
+    ParseError,
+    UnsupportedError,
+    list_alternatives,
+)
 from verigym_core.logic.builders import PATH_OPERATORS
 from verigym_core.logic.grammar import place_of
 from verigym_core.logic.operators import type_of
@@ -86,15 +93,19 @@ class _Statement(NamedTuple):
     tokens: Sequence[Token]
     text: str
     place: Place
+    name: str | None = None
 
 
-def read_properties(path: PathLike, constants: Constants = None) -> PropertyFile:
+def read_properties(
+    path: PathLike, constants: Constants = None, only: Sequence[str | int] = ()
+) -> PropertyFile:
     """Read a property file. A property ends with a semicolon or with its line.
 
     Args:
         path: The file.
-        constants: Values for the constants that it leaves open. Others are passed over, since they
-            may be the model's.
+        constants: Values for the constants that it leaves open and that its properties use. Others
+            are passed over, since they may be the model's.
+        only: The properties to read, by name or by position from 1; by default all.
     """
     statements = _statements(read_text(path), str(path))
     declared = Declarations(str(path))
@@ -107,12 +118,26 @@ def read_properties(path: PathLike, constants: Constants = None) -> PropertyFile
     given = {name: value for name, value in as_mapping(constants).items() if name in names}
     keys = [each.name for each in declared.constants] + [each.name for each in declared.formulas]
     places = _distinct([*keys, *((f'"{name.text}"', name.place) for name, _ in declared.labels)])
-    values = _written_out(declared, given, places)
-    properties = tuple(_property(each, values) for each in statements if not _is_declaration(each))
-    if not properties:
+    chosen = _chosen([_named(each) for each in statements if not _is_declaration(each)], only, path)
+    used = {token.value for each in chosen for token in each.tokens}
+    values = _written_out(declared, given, places, used)
+    return PropertyFile(tuple(_property(each, values) for each in chosen), names, places)
+
+
+def _chosen(
+    listed: list[_Statement], only: Sequence[str | int], path: PathLike
+) -> list[_Statement]:
+    if not listed:
         raise ParseError(f"{path}:1:1: the file holds no property")
-    _distinct((f'property "{each.name}"', each.place) for each in properties if each.name)
-    return PropertyFile(properties, names, places)
+    _distinct((f'property "{each.name}"', each.place) for each in listed if each.name)
+    named = {each.name: each for each in listed if each.name is not None}
+    choices = {str(number): each for number, each in enumerate(listed, 1)} | named
+    keys = [only] if isinstance(only, str) else list(map(str, only))
+    for key in keys:
+        if key not in choices:
+            known = list_alternatives(key, named, "it")
+            raise ArgumentError(f'{path} has no property named or numbered "{key}"; {known}')
+    return [choices[key] for key in keys] or listed
 
 
 def _distinct(names: Iterable[tuple[str, Place]]) -> dict[str, Place]:
@@ -154,19 +179,23 @@ def _is_declaration(statement: _Statement) -> bool:
 
 
 def _written_out(
-    declared: Declarations, given: Mapping[str, object], places: Mapping[str, Place]
+    declared: Declarations, given: Mapping[str, object], places: Mapping[str, Place], used: set[str]
 ) -> dict[str, Expression]:
     """The file's definitions by key, in terms of the model's names alone."""
-    written = constant_expressions(declared.constants, given, declared.source)
-    for name, kind, _ in declared.constants:
+    written = {name.text: value or Constant(0) for name, _, value in declared.constants}
+    written |= {name.text: value for name, value in declared.formulas}
+    written |= {f'"{name.text}"': value for name, value in declared.labels}
+    needed = {*definitions_needed(sorted(used), written), *given}
+    # An open constant that nothing uses keeps its stand-in.
+    constants = [each for each in declared.constants if each.value or each.name.text in needed]
+    written |= constant_expressions(constants, given, declared.source)
+    for name, kind, _ in constants:
         value = written[name.text]
         if isinstance(value, Constant):
             if kind == "double" and value.type_name == "int":
                 written[name.text] = Constant(float(value.value), place=value.place)
             elif (found := type_of(value.value)) != kind:
                 raise ParseError(f"{name.place}: {name.text} must be of type {kind}, got {found}")
-    written |= {name.text: value for name, value in declared.formulas}
-    written |= {f'"{name.text}"': value for name, value in declared.labels}
     values: dict[str, Expression] = {}
     for key in definitions_needed(written, written):
         values[key] = _within_limits(substituted(written[key], values), places[key])
@@ -183,13 +212,17 @@ def _within_limits(expression: Expression, place: Place) -> Expression:
     return expression
 
 
-def _property(statement: _Statement, values: Mapping[str, Expression]) -> FileProperty:
-    tokens, text, place = statement
-    name = None
+def _named(statement: _Statement) -> _Statement:
+    tokens, text, place, name = statement
     if len(tokens) > 2 and tokens[0].type == "STRING" and tokens[1] == ":":
         name, skipped = tokens[0][1:-1], _offset(tokens[2]) - _offset(tokens[0])
         tokens, text = tokens[2:], text[skipped:]
         place = Place(place.source, tokens[0].line or 1, tokens[0].column or 1)
+    return _Statement(tokens, text, place, name)
+
+
+def _property(statement: _Statement, values: Mapping[str, Expression]) -> FileProperty:
+    tokens, text, place, name = statement
     expression = None
     with suppress(UnsupportedError):
         expression = _within_limits(substituted(parse_property(text, place), values), place)

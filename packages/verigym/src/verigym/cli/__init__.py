@@ -3,6 +3,7 @@
 import atexit
 import gc
 import pkgutil
+import re
 import sys
 import warnings
 from importlib import import_module
@@ -39,5 +40,6 @@ def main(arguments: list[str] | None = None) -> None:
             warnings.showwarning = show_warning
             app(arguments, prog_name="verigym")
     except VeriGymError as error:
-        typer.echo(f"error: {error}", err=True)
+        message = re.sub(r'\bengine="(native|storm)"', r"--engine \1", str(error))
+        typer.echo(f"error: {message}", err=True)
         sys.exit(USER_MISTAKE)

@@ -24,6 +24,7 @@ def result_fields(result: "Result") -> dict[str, Any]:
         "lower": result.lower,
         "upper": result.upper,
         "converged": result.converged,
+        "stopped_by": result.stopped_by,
         "states": result.model.nr_states,
         "assumptions": list(result.assumptions),
     }

@@ -119,8 +119,20 @@ def test_a_saved_policy_loads_and_can_be_verified(verigym):
 
 def test_a_time_limit_leaves_bounds_that_hold(verigym):
     answer = verigym("check", *MODEL, "-p", FAST, "--time-limit", "0", "--json")
-    assert not answer["converged"]
+    assert (answer["converged"], answer["stopped_by"]) == (False, "time limit")
     assert answer["lower"] <= 0.81 <= answer["upper"]
+
+
+def test_a_property_picked_from_a_file_needs_no_constant_of_the_others(verigym):
+    answer = verigym("check", *MODEL, "robot.props", "-p", "time", "--json")
+    assert answer["name"] == "time"
+
+
+def test_a_refusal_has_one_place_and_speaks_of_options(verigym):
+    Path("more.props").write_text('"f": filter(max, x);\n"l": LRAmax=? [broken];')
+    message = verigym("check", *MODEL, "more.props", "-p", "f", code=2)
+    assert message.startswith("error: more.props:1:6: filter is not supported")
+    assert "use --engine storm," in verigym("check", *MODEL, "more.props", "-p", "l", code=2)
 
 
 def test_the_storm_engine_checks_ltl(verigym):

@@ -1,6 +1,7 @@
 """`verigym check`."""
 
 import os
+import re
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import replace
@@ -15,7 +16,7 @@ from verigym.cli import options
 from verigym.cli.loading import load_model
 from verigym.cli.output import print_json, print_rows, result_fields, title_and_size
 from verigym.cli.reporting import Report, ReportFile
-from verigym_core.errors import ArgumentError, UnsupportedError, VeriGymError, list_alternatives
+from verigym_core.errors import ArgumentError, UnsupportedError, VeriGymError
 from verigym_core.summaries import result_rows
 
 if TYPE_CHECKING:
@@ -78,8 +79,9 @@ def run(
     import verigym_core
 
     given = options.constants_text(constants)
-    listed, given = _read(file, property_file, given) if property_file else (None, given)
-    questions = _questions(listed, properties or [])
+    asked = properties or []
+    listed, given = _read(file, property_file, given, asked) if property_file else (None, given)
+    questions = _questions(listed, asked)
     if save_policy and len(questions) > 1:
         raise ArgumentError(
             f"--save-policy needs one property, got {len(questions)}; pick it with -p"
@@ -89,7 +91,7 @@ def run(
     if engine is Engine.NATIVE:  # A typing mistake should not wait for a large model.
         for text, tree, _, place in questions:
             if text and not tree:
-                with _errors_at(place):
+                with _errors_at(place, text):
                     verigym_core.parse_property(text)
     fixed = None if policy is None else verigym_core.load_policy(policy)
     load = partial(load_model, file, given, max_states, instance)
@@ -101,7 +103,7 @@ def run(
 
     answers = []
     for text, tree, name, place in questions:
-        with _errors_at(place):
+        with _errors_at(place, text):
             result = verigym_core.check(
                 model,
                 tree if tree and engine is Engine.NATIVE else text,
@@ -128,8 +130,10 @@ def run(
         raise typer.Exit(_INTERRUPTED)
 
 
-def _read(file: Path, property_file: Path, constants: str | None) -> tuple["PropertyFile", Any]:
-    """The file of properties, and the constants that are left for the model."""
+def _read(
+    file: Path, property_file: Path, constants: str | None, asked: list[str]
+) -> tuple["PropertyFile", Any]:
+    """The properties that were asked of a file, and the constants that are left for the model."""
     from verigym_core.formats.files import PRISM_SUFFIXES
     from verigym_core.prism import parse_constants, read_properties
 
@@ -138,7 +142,7 @@ def _read(file: Path, property_file: Path, constants: str | None) -> tuple["Prop
     if property_file.suffix in PRISM_SUFFIXES and file.suffix not in PRISM_SUFFIXES:
         raise ArgumentError(f"the model comes first: verigym check {property_file} {file}")
     given = parse_constants(constants or "")
-    listed = read_properties(property_file, given)
+    listed = read_properties(property_file, given, asked)
     return listed, {name: value for name, value in given.items() if name not in listed.constants}
 
 
@@ -147,25 +151,23 @@ def _questions(listed: "PropertyFile | None", asked: list[str]) -> list[_Questio
         for text in filter(os.path.isfile, asked):
             raise ArgumentError(f"{text} is a file; a file of properties follows without -p")
         return [_Question(text) for text in asked] or [_Question(None)]
-    named = {each.name: each for each in listed.properties if each.name is not None}
-    choices = {str(number): each for number, each in enumerate(listed.properties, 1)} | named
-    for name in asked:
-        if name not in choices:
-            source, known = listed.properties[0].place.source, list_alternatives(name, named, "it")
-            raise ArgumentError(f'{source} has no property named or numbered "{name}"; {known}')
-    chosen = [choices[name] for name in asked] or listed.properties
-    return [_Question(each.text, each.expression, each.name, each.place) for each in chosen]
+    return [
+        _Question(each.text, each.expression, each.name, each.place) for each in listed.properties
+    ]
 
 
 @contextmanager
-def _errors_at(place: "Place | None") -> Iterator[None]:
+def _errors_at(place: "Place | None", text: str | None) -> Iterator[None]:
     """Give an error about a property in a file that place, unless it has a closer one."""
     try:
         yield
     except VeriGymError as error:
         if place is None or str(error).startswith(f"{place.source}:"):
             raise
-        raise VeriGymError(f"{place}: {error}") from error
+        from verigym_core.logic.grammar import quoted
+
+        reason = re.sub(rf"^{re.escape(quoted(text or ''))}:\d+:\d+: ", "", str(error))
+        raise VeriGymError(f"{place}: {reason}") from error
 
 
 def _show(result: "Result", name: str | None) -> None:
