@@ -342,3 +342,13 @@ def test_a_tie_that_rounded_products_hide_is_true_or_open(chance, copies):
             assert check(model, f'P{relation}{chance} [F "first"]').value is not False
         for relation in "<>":
             assert check(model, f'P{relation}{chance} [F "first"]').value is not True
+
+
+@pytest.mark.parametrize("scheduler", [[GAMBLE, 0, 0], np.array([GAMBLE, 0, 0]), {0: GAMBLE}])
+def test_a_policy_may_list_the_action_of_each_state(gamble, scheduler):
+    assert check(gamble, 'P=? [F "goal"]', policy=scheduler).value == 0.5
+
+
+def test_a_learned_model_says_which_names_it_knows(learned):
+    with pytest.raises(VeriGymError, match="what labels= defined"):
+        check(learned, "Pmax=? [F speed > 1]")

@@ -1,7 +1,8 @@
 """`check`: the way in to every solver."""
 
 import warnings
-from typing import Literal
+from collections.abc import Mapping
+from typing import Literal, TypeAlias
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -20,7 +21,8 @@ from verigym_core.logic.syntax import Constant, Expression, Next, Query
 from verigym_core.logic.trees import nodes_of, parts_of
 from verigym_core.models.model import HasModel, Model, as_model
 from verigym_core.models.validation import real_numbers
-from verigym_core.policies.base import PolicyLike, as_policy
+from verigym_core.policies.base import PolicyLike
+from verigym_core.policies.table import policy_on
 from verigym_core.solving.clock import Clock
 from verigym_core.solving.evaluator import Evaluator
 from verigym_core.solving.measurement import Settings
@@ -28,6 +30,8 @@ from verigym_core.solving.posing import number_of
 from verigym_core.solving.result import Result
 from verigym_core.solving.sides import coalition_states
 from verigym_core.solving.subject import Subject
+
+_GivenPolicy: TypeAlias = PolicyLike | ArrayLike | Mapping[int, int]
 
 
 def check(
@@ -37,7 +41,7 @@ def check(
     precision: float = 1e-6,
     time_limit: float | None = None,
     engine: Literal["native", "storm"] = "native",
-    policy: PolicyLike | None = None,
+    policy: _GivenPolicy | None = None,
     warm_start: Result | ArrayLike | None = None,
 ) -> Result:
     """Compute bounds on the value of a property, and a policy that attains them.
@@ -51,7 +55,7 @@ def check(
         time_limit: In seconds, for solving.
         engine: `"storm"` hands the model to Storm, for properties that VeriGym does not solve.
         policy: Verify this policy rather than find the best: a `PolicyClass`, an agent with
-            `predict`, or a function of one observation.
+            `predict`, a function of one observation, or an array or dict of each state's action.
         warm_start: An earlier result, or a guess at the value of each state. It can only save time.
 
     Example:
@@ -118,13 +122,13 @@ def _lookahead(formula: Expression, model: Model) -> float:
     return own + max((_lookahead(part, model) for part in parts_of(formula)), default=0)
 
 
-def _subject(model: Model, formula: Expression, policy: PolicyLike | None) -> Subject:
+def _subject(model: Model, formula: Expression, policy: _GivenPolicy | None) -> Subject:
     if policy is None:
         return Subject(model, model)
     from verigym_core.solving.induced import induce
 
     queries = (node for node in nodes_of(formula) if isinstance(node, Query))
-    return induce(model, as_policy(policy), coalition_states(next(queries, None), model))
+    return induce(model, policy_on(model, policy), coalition_states(next(queries, None), model))
 
 
 def _starts(
@@ -152,7 +156,7 @@ def _check_pomdp(
     stated: str | Expression,
     precision: float,
     time_limit: float | None,
-    policy: PolicyLike | None,
+    policy: _GivenPolicy | None,
 ) -> Result:
     from importlib.metadata import entry_points
 
