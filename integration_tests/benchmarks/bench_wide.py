@@ -21,30 +21,34 @@ from verigym.cli import main
 
 COLUMNS = ("Operation", "Size", "Seconds", "Seconds at 10x", "Growth", "Added MB at 10x")
 SAFE, HARM = 'Pmax=? [!"unsafe" U<=60 "goal"]', 'Pmin=? [F "unsafe"]'
-SERVED, COST = 'Pmax=? [!"jam" U "empty"]', 'Rmin=? [F "empty" | "jam"]'
-QUEUES = """mdp
+FILLED, COST = 'Pmax=? [!"down" U "full"]', 'Rmin=? [F "full" | "down"]'
+UPKEEP = 'Pmin=? [F "down"]'
+PLANT = """mdp
 const int N = {size};
-module queues
-    a : [0..N] init floor(N/2); b : [0..N] init floor(N/2);
-    [first] a > 0 & b < N -> {fast} : (a'=a-1) + {slow} : (b'=b+1);
-    [second] b > 0 & a < N -> 0.7 : (b'=b-1) + 0.3 : (a'=a+1);
-    [move] a > 0 & b < N & mod(a + b, 7) = 0 -> (a'=a-1) & (b'=b+1);
+module plant
+    stock : [0..N] init floor(N/3); wear : [0..N] init floor(N/4);
+    [run] stock > 0 & stock < N & wear < N ->
+        {made} : (stock'=stock+1) + {worn} : (wear'=wear+1) + 0.2 : (stock'=stock-1);
+    [mend] stock > 0 & stock < N & wear > 1 & wear < N ->
+        0.55 : (wear'=wear-2) + 0.35 : (stock'=stock-1) + 0.1 : (wear'=wear+1);
+    [rush] stock > 0 & stock < N - 1 & wear < N - 2 & mod(wear, 5) = 0 ->
+        (stock'=stock+2) & (wear'=wear+3);
 endmodule
-label "empty" = a + b = 0;
-label "jam" = a = N | b = N;
-rewards [first] true : 1; [second] true : 2; [move] true : 0.5; endrewards
+label "full" = stock = N;
+label "down" = stock = 0 | wear = N;
+rewards [run] true : 1 + wear / N; [mend] true : 1.5; [rush] true : 4; endrewards
 """
 
 
 def program(states, intervals=False):
-    """Two queues that share a server."""
-    chances = ("[0.6, 0.7]", "[0.3, 0.4]") if intervals else ("0.65", "0.35")
-    path = Path("queues.prism")
-    path.write_text(QUEUES.format(size=math.isqrt(states), fast=chances[0], slow=chances[1]))
+    """A machine that fills a stock, and wears as it does."""
+    made, worn = ("[0.45, 0.55]", "[0.25, 0.35]") if intervals else ("0.5", "0.3")
+    path = Path("plant.prism")
+    path.write_text(PLANT.format(size=math.isqrt(states), made=made, worn=worn))
     return str(path)
 
 
-def queues(states, intervals=False):
+def plant(states, intervals=False):
     return vg.load(program(states, intervals))
 
 
@@ -53,12 +57,12 @@ def world(cells, **options):
 
 
 def game(states):
-    model = queues(states)
+    model = plant(states)
     return model.replace(owners=(np.arange(model.nr_states) % 11 == 3).astype(int))
 
 
 def stored(states, suffix):
-    vg.save(queues(states), f"model{suffix}")
+    vg.save(plant(states), f"model{suffix}")
     return f"model{suffix}"
 
 
@@ -104,7 +108,7 @@ def shielded(vector):
 
 def command(*arguments):
     def run():
-        with contextlib.redirect_stdout(io.StringIO()):
+        with contextlib.redirect_stdout(io.StringIO()), contextlib.redirect_stderr(io.StringIO()):
             try:
                 main(list(arguments))
             except SystemExit as end:
@@ -143,7 +147,7 @@ STATES, STEPS, MANY_STEPS = (30_000, "states"), (10_000, "steps"), (300_000, "st
 OPERATIONS = {
     "`Model.from_transitions`": (
         STATES,
-        lambda n: partial(vg.Model.from_transitions, *columns(queues(n))),
+        lambda n: partial(vg.Model.from_transitions, *columns(plant(n))),
     ),
     "`load` PRISM": (STATES, lambda n: partial(vg.load, program(n))),
     **{
@@ -152,53 +156,53 @@ OPERATIONS = {
     },
     "`load` .pomdp": ((3000, "states"), lambda n: partial(vg.load, chain_file(n))),
     **{
-        f"`save` {s}": (STATES, lambda n, s=s: partial(vg.save, queues(n), f"m{s}"))
+        f"`save` {s}": (STATES, lambda n, s=s: partial(vg.save, plant(n), f"m{s}"))
         for s in (".umb", ".drn", ".prism")
     },
-    "`to_networkx`": ((3000, "states"), lambda n: partial(vg.to_networkx, queues(n))),
+    "`to_networkx`": ((3000, "states"), lambda n: partial(vg.to_networkx, plant(n))),
     "`from_networkx`": (
         (3000, "states"),
-        lambda n: partial(vg.from_networkx, vg.to_networkx(queues(n))),
+        lambda n: partial(vg.from_networkx, vg.to_networkx(plant(n))),
     ),
-    "`to_stormpy`": (STATES, lambda n: partial(vg.to_stormpy, queues(n))),
-    "`from_stormpy`": (STATES, lambda n: partial(vg.from_stormpy, vg.to_stormpy(queues(n)))),
+    "`to_stormpy`": (STATES, lambda n: partial(vg.to_stormpy, plant(n))),
+    "`from_stormpy`": (STATES, lambda n: partial(vg.from_stormpy, vg.to_stormpy(plant(n)))),
     "`check` probability, with policy": (
         STATES,
-        lambda n: then(vg.check, "policy", queues(n), SERVED),
+        lambda n: then(vg.check, "policy", plant(n), FILLED),
     ),
-    "`check` reward": (STATES, lambda n: partial(vg.check, queues(n), COST)),
+    "`check` reward": (STATES, lambda n: partial(vg.check, plant(n), COST)),
     "`check` discounted": (
         STATES,
-        lambda n: partial(vg.check, queues(n), "Rmax=? [Cdiscount=0.98]"),
+        lambda n: partial(vg.check, plant(n), "Rmax=? [Cdiscount=0.98]"),
     ),
     "`check` 100 steps, with policy": (
         STATES,
-        lambda n: then(vg.check, "policy", queues(n), "Rmax=? [C<=100]"),
+        lambda n: then(vg.check, "policy", plant(n), "Rmax=? [C<=100]"),
     ),
-    "`check` intervals": (STATES, lambda n: partial(vg.check, queues(n, True), COST)),
-    "`check` game": (STATES, lambda n: partial(vg.check, game(n), SERVED)),
+    "`check` intervals": (STATES, lambda n: partial(vg.check, plant(n, True), COST)),
+    "`check` game": (STATES, lambda n: partial(vg.check, game(n), FILLED)),
     "`check` a given function": (
         STATES,
-        lambda n: partial(vg.check, queues(n), COST, policy=lambda s: s % 2),
+        lambda n: partial(vg.check, plant(n), COST, policy=lambda s: s % 2),
     ),
     "`check` with counterexample": (
         STATES,
-        lambda n: then(vg.check, "counterexample", queues(n), 'P<=0 [F "jam"]'),
+        lambda n: then(vg.check, "counterexample", plant(n), 'P<=0 [F "down"]'),
     ),
     '`check` with `engine="storm"`': (
         STATES,
-        lambda n: partial(vg.check, queues(n), "Rmax=? [C<=9]", engine="storm"),
+        lambda n: partial(vg.check, plant(n), "Rmax=? [C<=9]", engine="storm"),
     ),
     "Grid `to_model`": (STATES, lambda n: world(n).to_model),
     "Grid `to_prism`": (STATES, lambda n: world(n).to_prism),
-    "Explicit env": (STEPS, lambda n: stepping(vg.ExplicitEnv.from_model(queues(2500)), n)),
+    "Explicit env": (STEPS, lambda n: stepping(vg.ExplicitEnv.from_model(plant(2500)), n)),
     "Explicit vector env": (
         MANY_STEPS,
-        lambda n: stepping(vg.ExplicitEnv.from_model(queues(2500)).vectorize(1024), n),
+        lambda n: stepping(vg.ExplicitEnv.from_model(plant(2500)).vectorize(1024), n),
     ),
     "Interval env": (
         STEPS,
-        lambda n: stepping(vg.IntervalExplicitEnv.from_model(queues(2500, True)), n),
+        lambda n: stepping(vg.IntervalExplicitEnv.from_model(plant(2500, True)), n),
     ),
     "PRISM env": (STEPS, lambda n: stepping(vg.GenerativeEnv.from_prism(program(10**6)), n)),
     "PRISM vector env": (
@@ -209,10 +213,10 @@ OPERATIONS = {
     "Grid vector env": (MANY_STEPS, lambda n: stepping(world(2500).vectorize(1024), n)),
     "Shielded env": (STEPS, lambda n: stepping(shielded(False), n)),
     "Shielded vector env": (MANY_STEPS, lambda n: stepping(shielded(True), n)),
-    "POMDP env": (STEPS, lambda n: stepping(vg.PomdpEnv(vg.hide(queues(2500), "b")), n)),
+    "POMDP env": (STEPS, lambda n: stepping(vg.PomdpEnv(vg.hide(plant(2500), "wear")), n)),
     "POMDP env with beliefs": (
         (1000, "steps"),
-        lambda n: stepping(vg.BeliefObservation(vg.PomdpEnv(vg.hide(queues(2500), "b"))), n),
+        lambda n: stepping(vg.BeliefObservation(vg.PomdpEnv(vg.hide(plant(2500), "wear"))), n),
     ),
     "RDDL env": ((1000, "steps"), lambda n: stepping(vg.rddl.make("Elevators_MDP_ippc2011", 2), n)),
     "RDDL vector env": (
@@ -230,19 +234,19 @@ OPERATIONS = {
     ),
     "`make_shield` threshold, with risk": (
         STATES,
-        lambda n: then(vg.make_shield, "risk_bound", queues(n), 'Pmin=? [F "jam"]', threshold=0.1),
+        lambda n: then(vg.make_shield, "risk_bound", plant(n), UPKEEP, threshold=0.1),
     ),
     "`make_shield` budget": (
         STATES,
-        lambda n: partial(vg.make_shield, queues(n), 'Pmin=? [F "jam"]', risk=0.9),
+        lambda n: partial(vg.make_shield, plant(n), UPKEEP, risk=0.9),
     ),
-    "`hide`": (STATES, lambda n: partial(vg.hide, queues(n), "b")),
+    "`hide`": (STATES, lambda n: partial(vg.hide, plant(n), "wear")),
     "`verify_with_belief_unfolding`": (
         (10_000, "beliefs"),
         lambda n: partial(
             vg.verify_with_belief_unfolding,
-            vg.hide(queues(900), "a", "b"),
-            SERVED,
+            vg.hide(plant(900), "stock", "wear"),
+            FILLED,
             max_exploration_size=n,
         ),
     ),
@@ -255,7 +259,7 @@ OPERATIONS = {
     "`verigym convert`": (STATES, lambda n: command("convert", program(n), "out.umb")),
     "`verigym shield`": (
         STATES,
-        lambda n: command("shield", program(n), "-p", 'Pmin=? [F "jam"]', "--threshold", "0.1"),
+        lambda n: command("shield", program(n), "-p", UPKEEP, "--threshold", "0.1"),
     ),
     "`verigym simulate`": (
         (1000, "steps"),
@@ -273,19 +277,19 @@ def megabytes(field):
 
 
 def measure(name):
-    """After a run that loads the code: seconds at both sizes, and what the last adds to memory."""
+    """The best seconds at both sizes, and what the last run adds to memory."""
     (size, _), make_job = OPERATIONS[name]
     warnings.simplefilter("ignore")
     with TemporaryDirectory() as folder, contextlib.chdir(folder):
         seconds = []
-        for factor in (1, 1, 10):
+        for factor in (1, 1, 1, 10, 10):  # The first run loads the code.
             job = make_job(factor * size)
             ctypes.CDLL(None).malloc_trim(0)  # Or the job would reuse free pages unnoticed.
             Path("/proc/self/clear_refs").write_text("5")  # Forgets the peak so far.
             before, start = megabytes("VmRSS"), time.perf_counter()
             job()
             seconds.append(time.perf_counter() - start)
-    return *seconds[1:], megabytes("VmHWM") - before
+    return min(seconds[1:3]), min(seconds[3:]), megabytes("VmHWM") - before
 
 
 def rows():
