@@ -36,7 +36,7 @@ def test_factors_that_omit_nothing_are_exact_wherever_they_were_paused(seed, siz
     chain, matrix = random_chain(seed, size)
     factors, state, solution = Factors.with_room_for(size, 2 * size**2), 0, np.empty(size)
     while state < size:
-        state = eliminate_from(chain, factors, leak, 0.0, state, effort)
+        state, _ = eliminate_from(chain, factors, leak, 0.0, state, effort)
     substitute(factors, chain.residual, solution)
     assert solution == pytest.approx(exact_solution(chain, matrix, leak), rel=1e-8, abs=1e-8)
 

@@ -15,6 +15,7 @@ from verigym_core.solving.topological import LARGEST_EASY
 _PATIENCE = 30  # Rounds without progress.
 _ROUNDS_OF_SPREADING = 6
 _SWEEPS_BOTH_WAYS = 2
+_QUICK = 0.01  # A round that shrinks the change so much needs no more sweeps.
 
 
 class _Progress:
@@ -74,10 +75,10 @@ class PolicyIteration:
 
     def _converge(self, tolerance: float, held: int) -> float | None:
         component, corrector, progress = self._component, self.corrector, _Progress()
-        is_creeping = False
+        change, is_creeping = 0.0, False
         while progress.stalled <= _PATIENCE:
             size_before = 0.0 if corrector.may_solve else np.abs(component.estimate).sum()
-            change, switches = self._improve(tolerance, held, is_creeping)
+            change, switches = self._improve(max(tolerance, change * _QUICK), held, is_creeping)
             if max(change, self._inertia) <= tolerance:
                 return max(change, self._inertia)
             is_creeping = change > 1 and switches > 0
@@ -99,16 +100,17 @@ class PolicyIteration:
                 self._converge(max(goal / 10, tolerance / 10), self._leader)
         return None
 
-    def _improve(self, tolerance: float, held: int, is_creeping: bool) -> tuple[float, int]:
+    def _improve(self, enough: float, held: int, is_creeping: bool) -> tuple[float, int]:
         """Pick better choices; return the last sweep's change, and how many the first switched.
 
         Against the order of the states, a good choice spreads by one state a sweep. So sweeps go
-        both ways where that shows, and several times where a correction costs far more than they.
+        both ways where that shows, and several times where a correction costs far more than they,
+        until the change is small `enough`.
         """
         change, switches = self._sweep(held, both_ways=is_creeping)
         more = switches
         for _ in range(_SWEEPS_BOTH_WAYS if self.corrector.is_solving else 0):
-            if not more or change <= tolerance:
+            if not more or change <= enough:
                 break
             change, more = self._sweep(held, both_ways=True)
         return change, switches

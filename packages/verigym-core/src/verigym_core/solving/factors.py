@@ -62,17 +62,20 @@ class _Tally(NamedTuple):
 @lean_kernel
 def eliminate_from(
     chain: Chain, factors: Factors, leak: float, threshold: float, first: int, effort: int
-) -> int:
-    """Factorise (1 + leak) I - P from the state `first` on; return the first state that is left.
+) -> tuple[int, int]:
+    """Factorise (1 + leak) I - P from the state `first` on.
 
     It stops when the room is full, or when it has visited about `effort` entries.
+
+    Returns:
+        The first state that is left, and the effort that is left.
     """
     lower, upper, repeats, row, earlier, later = factors
     steps, size = chain.steps, len(repeats)
     nr_lower, nr_upper = unsigned(lower.starts[first]), unsigned(upper.starts[first])
     for state in range(unsigned(first), unsigned(size)):
         if effort < 0 or signed(max(nr_lower, nr_upper)) + size > len(lower.columns):
-            return signed(state)
+            return signed(state), effort
         row[state] = _PRESENT
         tally = _add(factors, steps, state, 1.0, state, threshold, _Tally(_NONE, _NONE, 0.0))
         while tally.nr_earlier > 0:
@@ -107,7 +110,7 @@ def eliminate_from(
         for entry in range(unsigned(upper.starts[state]), nr_upper):
             upper.weights[entry] *= repeats[state]
         lower.starts[state + _ONE], upper.starts[state + _ONE] = nr_lower, nr_upper
-    return size
+    return size, effort
 
 
 @lean_part

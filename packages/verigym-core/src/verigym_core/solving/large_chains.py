@@ -9,16 +9,18 @@ from verigym_core.compiled import lean_kernel, unsigned
 from verigym_core.solving.correction import Chain, row_product
 from verigym_core.solving.factors import Factors, eliminate_from, substitute
 
-_FINEST_THRESHOLD, _FIRST_THRESHOLD, _ROUGH_THRESHOLD = 1e-14, 5e-3, 3e-2
-_FEW_ITERATIONS, _MOST_ITERATIONS = 8, 40
-# Efforts count visits to an entry of the factors.
-_EFFORT_PER_STATE, _EFFORT_AT_ANY_SIZE, _EFFORT_PER_CALL = 600, 2_000_000, 50_000_000
-_MOST_DOUBLINGS = 5
-_FEW_ENTRIES_PER_STATE, _ROOM_PER_STATE, _ROOM_AT_ANY_SIZE = 12, 24, 4_000_000
+_FINEST_THRESHOLD, _FIRST_THRESHOLD, _ROUGHEST_THRESHOLD = 1e-14, 1e-2, 0.1
+_MOST_ITERATIONS = 40
+# Efforts count visits to an entry of a matrix, and budgets do so for each entry of the chain.
+_FIRST_BUDGET, _MOST_BUDGET, _MOST_EFFORT_AT_ANY_SIZE = 25, 3000, 60_000_000
+_EFFORT_PER_CALL = 50_000_000
+_ROOM_PER_STATE, _ROOM_AT_ANY_SIZE = 24, 4_000_000
 
 
 class ChainSolver:
-    """BiCGSTAB, preconditioned by incomplete factors that get finer while it is slow.
+    """BiCGSTAB, preconditioned by incomplete factors.
+
+    These get finer or rougher from one call to the next, until both parts cost about the same.
 
     Attributes:
         passes: About how many Bellman sweeps the work so far was worth.
@@ -30,42 +32,44 @@ class ChainSolver:
         self._chain, self._size, self._check_time = chain, size, check_time
         entries = min(_ROOM_PER_STATE * size + nr_branches + _ROOM_AT_ANY_SIZE, 2**32 - 1)
         self._factors = Factors.with_room_for(size, entries)
-        self._threshold, self._finest = _FIRST_THRESHOLD, _FINEST_THRESHOLD
-        self._effort = _EFFORT_PER_STATE * size + 4 * nr_branches + _EFFORT_AT_ANY_SIZE
-        self._doublings = 0
+        self._threshold, self._budget = _FIRST_THRESHOLD, 0
         self.passes = 0
 
     def solve(self, goal: float, leak: float) -> float:
         """Solve (1 + leak) d = r + P d until no residual exceeds `goal`; return the largest."""
-        while not self._factorise(leak):
-            self._threshold = self._finest = 3 * self._threshold
+        entries = self._size + int(self._chain.steps.starts[self._size])
+        self._budget = max(self._budget, _FIRST_BUDGET * entries)
+        while (factorising := self._factorise(leak)) is None:
+            self._threshold *= 3
         left, iterations = self._iterate(goal, leak)
         self.passes += 10 + 4 * iterations
+
+        factorising += 4 * entries
+        iterating = iterations * 2 * (self._factors.nr_entries + 2 * entries)
+        wanted = 4 * self._budget if left > goal else iterating
+        most = _MOST_BUDGET * entries + _MOST_EFFORT_AT_ANY_SIZE
+        self._budget = min(max(self._budget, wanted), most)
         if left > goal:
-            self._try_harder()
-        elif iterations > _FEW_ITERATIONS:
-            self._threshold = max(self._threshold / 3, self._finest)
-        elif iterations == 1 and self._factors.nr_entries > _FEW_ENTRIES_PER_STATE * self._size:
-            self._threshold *= 2 if self._threshold < _ROUGH_THRESHOLD / 2 else 1
+            self._threshold = max(self._threshold / 30, _FINEST_THRESHOLD)
+        elif 3 * factorising < min(iterating, self._budget) and iterations > 1:
+            self._threshold = max(self._threshold / 3, _FINEST_THRESHOLD)
+        elif factorising > 2 * iterating and self._threshold < _ROUGHEST_THRESHOLD:
+            self._threshold *= 2
         return left
 
-    def _try_harder(self) -> None:
-        if self._doublings < _MOST_DOUBLINGS:
-            self._doublings += 1
-            self._effort *= 2
-            self._finest = max(self._finest / 3, _FINEST_THRESHOLD)
-        self._threshold = max(self._threshold / 30, self._finest)
-
-    def _factorise(self, leak: float) -> bool:
-        """Give up as soon as the pace shows that the factors would cost too much."""
-        share, state, spent = min(self._effort // 8, _EFFORT_PER_CALL), 0, 0
+    def _factorise(self, leak: float) -> int | None:
+        """The effort that it took; `None` as soon as the pace shows that it is over the budget."""
+        share, state, spent = min(self._budget // 4, _EFFORT_PER_CALL), 0, 0
         while state < self._size:
-            if spent > self._effort * (state / self._size + 0.15):
-                return False
+            if spent > self._budget * (state / self._size + 0.3):
+                return None
             self._check_time()
-            state = eliminate_from(self._chain, self._factors, leak, self._threshold, state, share)
-            spent += share
-        return True
+            parts = self._chain, self._factors, leak, self._threshold
+            reached, unspent = eliminate_from(*parts, state, share)
+            if reached == state:
+                return None  # The room is full.
+            state, spent = reached, spent + share - unspent
+        return spent
 
     def _iterate(self, goal: float, leak: float) -> tuple[float, int]:
         """Leave the best iterate as the correction; return its residual and the iterations."""
