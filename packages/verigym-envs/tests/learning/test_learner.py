@@ -272,3 +272,14 @@ def test_an_observation_outside_its_discrete_space_is_refused():
     env = ScriptedEnv(spaces.Discrete(3, start=-1), 0, lambda env, action: (2, 0, True))
     with pytest.raises(VeriGymError, match="is 2, but the observation space allows -1 to 1"):
         learn(env, 100)
+
+
+def test_an_agent_that_fails_late_leaves_what_was_counted():
+    actions = [np.zeros(1, int)] * 500
+
+    class Agent:
+        def predict(self, observations):
+            return actions.pop(), None
+
+    with pytest.warns(VeriGymWarning, match="IndexError"):
+        assert learn(coin(0.5), 1000, policy=Agent()).counts.steps == 500

@@ -99,3 +99,9 @@ def test_a_threshold_is_sought_and_not_refuted(objective):
     for source in (learn(env, 5000, labels=labels, objective=objective), known):
         result = check(source)
         assert (result.value, result.policy.get_action(0)) == (True, 1)
+
+
+@pytest.mark.parametrize(("threshold", "is_met"), [(">=0.99", False), ("<=0.99", True)])
+def test_a_synthesis_is_as_true_as_its_result(threshold, is_met):
+    found = synthesize("FrozenLake-v1", 5000, f"P{threshold} [F<=3 obs=15]", episodes=1)
+    assert bool(found) is found.result.value is is_met

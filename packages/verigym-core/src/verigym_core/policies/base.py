@@ -1,5 +1,6 @@
 """The interface of a policy, and policies made from functions and trained agents."""
 
+import reprlib
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping
 from typing import Any, Protocol, TypeAlias, runtime_checkable
@@ -8,9 +9,15 @@ import numpy as np
 
 from verigym_core.arrays import BoolArray, FloatArray
 from verigym_core.batches import batch_size, item_of, stack
-from verigym_core.errors import ArgumentError
+from verigym_core.errors import ArgumentError, UnsupportedError
 
 Info: TypeAlias = Mapping[str, Any]
+
+_PREDICT_FORM = (
+    "predict() gets a batch of observations, even of one, and must return (actions, state) with an "
+    "action for each; for another kind of predict(), pass a function of one observation that "
+    "calls it"
+)
 
 
 class PolicyClass(ABC):
@@ -95,8 +102,9 @@ class Agent(Protocol):
 class AgentPolicy(PolicyClass):
     """The deterministic choices of an agent, which gets action masks if it takes them.
 
-    The state that `predict` returns is handed back to it, along with `episode_start`. That an agent
-    has such memory shows only once it is asked, and is refused if no `reset` began an episode.
+    `predict` always gets a batch. The state that it returns is handed back to it, along with
+    `episode_start`. That an agent has such memory shows only once it is asked, and is refused if
+    no `reset` began an episode.
 
     Attributes:
         batched: Whether the agent keeps the episodes of a batch apart.
@@ -116,15 +124,15 @@ class AgentPolicy(PolicyClass):
         self.batched = hears_of_starts and not self.has_memory
         self._state: Any = None
         self._starts: BoolArray | bool = True
-        self._is_in_episode = False
+        self._is_in_episode = self._has_answered = False
 
     def get_action(self, obs: Any, info: Info | None = None) -> Any:
-        action = self._predict(obs, info, ())  # `predict` tells one observation from a batch.
-        return action[()] if isinstance(action, np.ndarray) else action
+        masks = {"action_mask": [info["action_mask"]]} if info and "action_mask" in info else None
+        return item_of(self._predict(stack([obs]), masks, 1), 0)
 
     def get_actions(self, observations: Any, infos: Info | None = None) -> Any:
         size = batch_size(observations)
-        actions = self._predict(observations, infos, (size,))
+        actions = self._predict(observations, infos, size)
         if not self.batched:
             _refuse_shared_memory(self, size)
         return actions
@@ -138,23 +146,25 @@ class AgentPolicy(PolicyClass):
         if self._forget is not None:
             self._forget()
 
-    def _predict(self, observations: Any, infos: Info | None, shape: tuple[int, ...]) -> Any:
-        starts = np.full(shape, self._starts)
+    def _predict(self, observations: Any, infos: Info | None, size: int) -> Any:
+        starts = np.full(size, self._starts)
         options = {"deterministic": True, "state": self._state, "episode_start": starts}
         if infos and "action_mask" in infos:
             # An env that is never built has a larger action space than its model needs.
             masks = np.asarray(infos["action_mask"], bool)
-            size = getattr(getattr(self.agent, "action_space", None), "n", 0)
-            spare = np.zeros((*masks.shape[:-1], max(size - masks.shape[-1], 0)), bool)
+            width = getattr(getattr(self.agent, "action_space", None), "n", 0)
+            spare = np.zeros((*masks.shape[:-1], max(width - masks.shape[-1], 0)), bool)
             options["action_masks"] = np.concatenate([masks, spare], axis=-1)
         accepted = {name: value for name, value in options.items() if name in self._accepted}
-        answer = self.agent.predict(observations, **accepted)
-        if not (isinstance(answer, tuple) and len(answer) > 1):
-            raise ArgumentError(
-                f"predict() must return (action, state), got {type(answer).__name__}; for another "
-                "kind of predict(), pass a function of one observation that calls it"
-            )
-        self._starts = not self._is_in_episode
+        try:
+            answer = self.agent.predict(observations, **accepted)
+        except (TypeError, IndexError, ValueError) as error:
+            if self._has_answered:
+                raise
+            raise ArgumentError(f"the agent failed with {error!r}. {_PREDICT_FORM}") from error
+        if not (isinstance(answer, tuple) and len(answer) > 1 and _has_size(answer[0], size)):
+            raise ArgumentError(f"the agent answered {reprlib.repr(answer)}. {_PREDICT_FORM}")
+        self._starts, self._has_answered = not self._is_in_episode, True
         if answer[1] is not None and "state" in accepted:
             self._state, self.has_memory = answer[1], True
             if not self._is_in_episode:
@@ -165,10 +175,23 @@ class AgentPolicy(PolicyClass):
 def refuse_memory(policy: PolicyClass) -> None:
     """Raise for a policy with memory, where a Markov chain is to be made of it."""
     if policy.has_memory:
-        raise ArgumentError(
-            "the policy has memory, so its steps are no Markov chain of the observations; "
-            "evaluate() bounds any policy by sampling"
+        raise UnsupportedError(
+            f"the policy has memory ({_sign_of_memory(policy)}), so its steps are no Markov chain "
+            "of the observations; evaluate() bounds any policy by sampling"
         )
+
+
+def _sign_of_memory(policy: PolicyClass) -> str:
+    if isinstance(policy, AgentPolicy) and _reset_of(policy.agent) is None:
+        return "its predict() returns a state other than None"
+    return "it sets has_memory" if type(policy).reset is PolicyClass.reset else "it has reset()"
+
+
+def _has_size(batch: Any, size: int) -> bool:
+    try:
+        return batch_size(batch) == size
+    except TypeError:
+        return False
 
 
 def _refuse_shared_memory(policy: PolicyClass, size: int) -> None:

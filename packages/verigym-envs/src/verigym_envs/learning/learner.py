@@ -71,7 +71,7 @@ def learn(
             what keeps the objective's bounds apart; the default with an objective) or a policy.
         objective: The property that the model is for.
         precision: Stop once the bounds on `objective` are this close.
-        policy: Learn the Markov chain of this agent, in place of an MDP.
+        policy: Learn the Markov chain of this agent, in place of an MDP. It cannot be resumed.
         abstraction: The cells, labels and actions of an earlier model, so that counts can merge.
         resume: An earlier model, or its counts, to add `steps` more to. Its `confidence`,
             `min_probability` and `reward_range` stay unless given; `min_probability=0` drops that.

@@ -9,7 +9,7 @@ from gymnasium import Space
 from verigym_core.errors import ArgumentError
 from verigym_envs.learning.abstraction.blueprint import Bins, Blueprint, Features, draw_blueprint
 from verigym_envs.learning.abstraction.fitting import misfit
-from verigym_envs.learning.abstraction.labels import LabelsLike, read_labels
+from verigym_envs.learning.abstraction.labels import Labels, LabelsLike, read_labels
 from verigym_envs.learning.abstraction.mapper import AbstractionMapper
 from verigym_envs.learning.abstraction.scheme import Abstraction
 from verigym_envs.learning.abstraction.spaces import (
@@ -49,6 +49,8 @@ def prepare(
     earlier = resume.counts if isinstance(resume, LearnedEnv) else resume
     if not isinstance(earlier, Counts | None):
         raise ArgumentError(f"resume takes a learned model or its counts, got {resume!r}")
+    if earlier:
+        earlier.refuse_chain("resumed")
     guarantee = (earlier.guarantee if earlier else Guarantee()).amended(*promises)
     simulator = Simulator(env)
     cells: Blueprint | Abstraction
@@ -77,6 +79,9 @@ def reused(source: object, settings: dict[str, Any]) -> Abstraction:
     """The abstraction of an earlier model, with which no other setting may compete."""
     if not isinstance(source, AbstractionMapper | Counts):
         raise ArgumentError(f"abstraction takes what get_abstraction_map() returns, got {source!r}")
+    labels = settings.get("labels")
+    if labels is not None and read_labels(labels).equals(Labels.of_cells(source.abstraction.cells)):
+        settings = {**settings, "labels": None}
     if given := [name for name, value in settings.items() if value is not None]:
         raise ArgumentError(
             f"the earlier model settles the cells, labels and actions; drop {given[0]}="

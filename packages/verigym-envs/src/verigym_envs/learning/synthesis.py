@@ -49,6 +49,10 @@ class Synthesis:
     result: Result
     evaluation: Evaluation | None
 
+    def __bool__(self) -> bool:
+        """As true as `result`, so that `assert synthesize(...)` tests a threshold."""
+        return bool(self.result)
+
     def __repr__(self) -> str:
         real = self.evaluation or "the policy was not measured"
         return f"<Synthesis:\n  {self.learned!r}\n  {self.result!r}\n  {real}\n>"

@@ -127,3 +127,27 @@ def test_settings_outlast_resuming_saving_and_merging_unless_given_anew(tmp_path
     assert promises(loaded.to_env(min_probability=0)) == [True, False, True]
     plain = learn(coin(0.5), 100, seed=1).counts
     assert promises(plain.merge(loaded).to_env()) == [True, False, True]
+
+
+def test_the_chains_of_two_policies_are_never_mixed(tmp_path):
+    first = learn(coin(0.5), 100, policy=lambda obs: 0)
+    first.counts.save(tmp_path / "chain.npz")
+    cells = first.get_abstraction_map()
+    other = learn(coin(0.5), 100, policy=lambda obs: 0, abstraction=cells, seed=1)
+    for counts in (first.counts, load_counts(tmp_path / "chain.npz")):
+        with pytest.raises(VeriGymError, match=r"cannot be resumed.*in one call"):
+            learn(coin(0.5), 100, policy=lambda obs: 0, resume=counts)
+        with pytest.raises(VeriGymError, match=r"cannot be merged.*in one call"):
+            counts.merge(other.counts)
+        assert same_model(counts.to_env(), first)
+
+
+def test_resuming_takes_the_same_labels_again(tmp_path):
+    labels = {"won": "obs=1", "over": "terminated", "odd": lambda obs: obs % 2}
+    learn(coin(0.5), 100, labels=labels).counts.save(tmp_path / "counts.npz")
+    counts = load_counts(tmp_path / "counts.npz", {"odd": labels["odd"]})
+    again = learn(coin(0.5), 100, labels={**labels, "won": "obs = 1"}, resume=counts)
+    assert same_model(again, learn(coin(0.5), 100, resume=counts))
+    for change in ({"won": "obs = 2"}, {"odd": lambda obs: True}, {"more": "obs = 0"}):
+        with pytest.raises(VeriGymError, match="drop labels="):
+            learn(coin(0.5), 100, labels=labels | change, resume=counts)

@@ -1,4 +1,5 @@
 import signal
+from types import SimpleNamespace
 
 import gymnasium
 import numpy as np
@@ -171,3 +172,20 @@ def test_a_result_in_place_of_its_policy_is_named():
 def test_seeing_no_reward_is_not_printed_as_a_bound():
     assert "[0, 0]" not in str(evaluate(coin(0.5), first_action, 50))
     assert "mean return 0 in [" in str(evaluate(coin(0.5), first_action, 50, return_range=(-1, 0)))
+
+
+@pytest.mark.parametrize("wrap", [lambda env: env, gymnasium.Wrapper])
+def test_predict_gets_a_batch_from_every_kind_of_environment(wrap):
+    def returned(choose):
+        agent = SimpleNamespace(predict=lambda obs: (choose(obs), None))
+        return evaluate(wrap(gymnasium.make("CartPole-v1")), agent, 4, max_steps=20).mean_return
+
+    assert returned(lambda obs: (obs[:, 2] + obs[:, 3] > 0).astype(int)) == 20
+    for of_one in (lambda obs: int(obs[2] + obs[3] > 0), lambda obs: 0):
+        with pytest.raises(VeriGymError, match="gets a batch"):
+            returned(of_one)
+
+
+def test_a_vec_env_of_stable_baselines_is_not_taken_for_an_old_gym():
+    with pytest.raises(VeriGymError, match="the environment that it was made from"):
+        evaluate(SimpleNamespace(step=None, env_method=None), lambda obs: 0)

@@ -88,3 +88,11 @@ def test_no_chain_is_made_of_a_policy_with_memory(make):
             learn(env, 20_000, policy=make())
     with pytest.raises(VeriGymError, match="has memory"):
         check(learn(clock, 100), "R=? [C<=3]", policy=make())
+
+
+@pytest.mark.parametrize(
+    ("make", "cause"), [(Recurrent, "returns a state"), *((each, "has reset") for each in ALONE)]
+)
+def test_the_refusal_of_memory_names_its_cause(make, cause):
+    with pytest.raises(VeriGymError, match=f"^the policy has memory .*{cause}"):
+        learn(clock, 20_000, policy=make())

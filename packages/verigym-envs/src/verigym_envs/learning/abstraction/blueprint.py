@@ -133,7 +133,7 @@ def draw_blueprint(
     """
     if callable(features):
         extents = _extents_of_function(features, example())
-        parts = parts_of(space) if labels.read_entries else ()
+        parts = labels.parts_in(space)
         reader = ObservationReader(parts, features, len(extents), labels.functions)
         columns = list(range(reader.nr_entries, reader.nr_entries + len(extents)))
     else:

@@ -43,13 +43,30 @@ class Counts:
         """How many steps were counted."""
         return self.tally.nr_steps
 
+    @property
+    def is_recorded(self) -> bool:
+        """Whether all steps come from `learn_from_data`."""
+        return all(origin.startswith("data ") for origin in self.origins)
+
+    def refuse_chain(self, verb: str) -> None:
+        """Raise if these counts are a chain, to which only the very same policy might add.
+
+        Even the same object may have been trained since.
+        """
+        if self.abstraction.actions.is_agent:
+            raise ArgumentError(
+                f"the chain of a policy cannot be {verb}, since its counts do not show whether the "
+                "other steps are those of the same policy; learn it in one call, with more steps="
+            )
+
     def merge(self, *others: Counts) -> Counts:
         """These counts and the others together; none of them changes.
 
         Of their settings, the highest confidence and the weakest assumptions carry over.
 
         Raises:
-            ArgumentError: Their abstractions differ, or some share a seed and thus their samples.
+            ArgumentError: Their abstractions differ, or some share a seed and thus their samples,
+                or some are the chain of a policy.
         """
         tally, origins = Tally.empty(self.abstraction), dict[str, int]()
         for counts in (self, *others):
@@ -60,6 +77,8 @@ class Counts:
                     "these counts have different cells, labels or actions; to share them, pass "
                     "abstraction=first.get_abstraction_map() when learning the others"
                 )
+            if others and not counts.is_recorded:
+                counts.refuse_chain("merged")
             if shared := sorted(origins.keys() & counts.origins.keys()):
                 raise ArgumentError(
                     f"both counts come from {shared[0]}, so the same samples would count twice"

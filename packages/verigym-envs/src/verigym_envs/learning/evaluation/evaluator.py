@@ -10,7 +10,6 @@ from verigym_core.policies.table import TablePolicy
 from verigym_core.progress import progress_bar
 from verigym_envs.learning.abstraction.fitting import check_policy
 from verigym_envs.learning.abstraction.labels import Labels, LabelsLike, read_labels
-from verigym_envs.learning.abstraction.spaces import parts_of
 from verigym_envs.learning.arguments import Range, fraction, number_range, positive, whole
 from verigym_envs.learning.evaluation.episodes import FIRST_WAVE, Episodes, Runner
 from verigym_envs.learning.evaluation.report import Evaluation, Reporter
@@ -71,7 +70,7 @@ def evaluate(
     rng = generator(None if seed is None else whole("seed", seed, least=0), Stream.EVALUATION)
     with closing(Simulator(env)) as simulator:
         check_policy(actor, simulator.env, simulator.observation_space)
-        parts = parts_of(simulator.observation_space) if watched.read_entries else ()
+        parts = watched.parts_in(simulator.observation_space)
         reader = ObservationReader(parts, labels=watched.functions)
         watched.check(reader)
         runner = Runner(actor, reader, watched.expressions, max_steps)
@@ -91,7 +90,7 @@ def _labels_of(policy: PolicyClass) -> Labels:
     states = policy.binding.states if isinstance(policy, TablePolicy) else None
     if not isinstance(states, CellMap):
         return Labels({}, {}, {})
-    return Labels(states.cells.reader.labels, states.cells.expressions, states.cells.step_labels)
+    return Labels.of_cells(states.cells)
 
 
 def _collect(

@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 from gymnasium.vector import VectorEnv
 
 from verigym_core.bindings.observations import ObservationReader
-from verigym_core.errors import ArgumentError, SimulationError, VeriGymWarning
+from verigym_core.errors import ArgumentError, SimulationError, UnsupportedError, VeriGymWarning
 from verigym_core.solving.clock import Clock
 from verigym_envs.gymnasium_envs import old_api_fault
 from verigym_envs.learning.abstraction.scheme import Abstraction
@@ -176,7 +176,7 @@ def explained(error: BaseException) -> BaseException:
     """What to raise for an exception that came out of a running simulator."""
     if not isinstance(error, Exception):
         return KeyboardInterrupt()
-    if isinstance(error, ArgumentError):
+    if isinstance(error, ArgumentError | UnsupportedError):
         return SimulationError(str(error))
     fault = old_api_fault(error)
     return SimulatorFailed(fault or f"sampling failed with {type(error).__name__}: {error}")

@@ -34,6 +34,10 @@ _MOST_LOOPED_COPIES = 64
 _SPARE_VECTORS = 1
 _STANDARD_WRAPPERS = (TimeLimit, OrderEnforcing, PassiveEnvChecker)
 _INCIDENTAL = ("spec", "_np_random", "_np_random_seed", "observation_space", "action_space")
+_SB3_HINT = (
+    "in place of a VecEnv of Stable-Baselines3, pass the environment that it was made from, and "
+    "let the policy or a wrapper do any normalising or stacking of frames"
+)
 
 
 class Simulator:
@@ -146,9 +150,10 @@ def _made(given: EnvLike) -> Env | Vector:
         return made_by_name(given, disable_env_checker=True)
     env = given() if callable(given) else given
     if not isinstance(env, gymnasium.Env | VectorEnv):
+        hint = _SB3_HINT if hasattr(env, "env_method") else OLD_API_HINT
         raise ArgumentError(
             "env must be an id, a Gymnasium environment, a vector environment or a function that "
-            f"makes one, got {type(env).__name__}" + f"; {OLD_API_HINT}" * hasattr(env, "step")
+            f"makes one, got {type(env).__name__}" + f"; {hint}" * hasattr(env, "step")
         )
     parameters = inspect.signature(env.unwrapped.reset).parameters
     takes_any = any(each.kind is each.VAR_KEYWORD for each in parameters.values())
