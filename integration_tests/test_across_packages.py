@@ -109,3 +109,41 @@ def test_a_model_with_hidden_variables_keeps_its_value_in_a_file(suffix, tmp_pat
     with warnings.catch_warnings(action="ignore"):  # Some formats drop the binding.
         vg.save(blind, path := tmp_path / f"blind{suffix}")
     assert vg.check(vg.load(path), text).value == pytest.approx(vg.check(blind, text).value)
+
+
+@pytest.mark.parametrize(
+    "make",
+    [
+        lambda **options: gymnasium.make("Cliff1-v0", **options),
+        lambda **options: gymnasium.make_vec("Cliff1-v0", 2, **options),
+        lambda **options: vg.ExplicitEnv.from_model(gymnasium.make("Cliff1-v0"), **options),
+        lambda **options: vg.PomdpEnv(vg.hide(gymnasium.make("Cliff1-v0"), "y"), **options),
+    ],
+)
+def test_every_env_is_checked_for_its_objective(make):
+    result = vg.check(make(objective='P>=0.5 [F<=2 "goal"]'))
+    assert (result.query, result.value) == ('Pmax>=0.5 [F<=2 "goal"]', False)
+
+
+def test_a_table_of_actions_goes_by_observation_on_a_learned_model():
+    reach, lake = "P=? [F obs=15]", vg.ExplicitEnv.from_toy_text("FrozenLake-v1")
+    best = vg.check(lake, "Pmax=? [F obs=15]")
+    assert best.value == pytest.approx(14 / 17)
+    learned, actions = vg.learn("FrozenLake-v1", 20_000, min_probability=0.1), best.policy.actions
+    expected = vg.check(learned, reach, policy=lambda obs: actions[obs])
+    assert 0 < expected.lower < 14 / 17 < expected.upper
+    on_ice = {obs: action for obs, action in enumerate(actions) if obs not in (5, 7, 11, 12, 15)}
+    for table in (actions, on_ice):
+        result = vg.check(learned, reach, policy=table)
+        assert (result.lower, result.upper) == (expected.lower, expected.upper)
+    for table, fault in [([0] * 17, "17 actions"), ({0: 1}, "no action for observation")]:
+        with pytest.raises(vg.VeriGymError, match=fault):
+            vg.check(learned, reach, policy=table)
+
+
+def test_a_shield_for_an_id_says_what_to_call_and_a_shield_is_not_taken_to_watch():
+    avoid, env = 'Pmin=? [F "unsafe"]', gymnasium.make("Cliff1-v0")
+    with pytest.raises(vg.VeriGymError, match=r"gymnasium\.make"):
+        vg.make_shield("Cliff1-v0", avoid, risk=0.1)
+    with pytest.raises(vg.VeriGymError, match=r"learn\(\) the whole$"):
+        vg.check(vg.PreShieldWrapper(env, vg.make_shield(env, avoid, risk=0.1)), avoid)

@@ -40,6 +40,10 @@ class Elsewhere(Watching):
         return self.env.reset(options={"state": 1})
 
 
+class Vouched(Doubling):
+    keeps_dynamics = True
+
+
 class TimeLimit(Doubling):
     def step(self, action):
         return super().step(action)
@@ -65,6 +69,7 @@ def with_attributes(env, **attributes):
         wrappers.PassiveEnvChecker,
         gymnasium.Wrapper,
         Watching,
+        Vouched,
     ],
 )
 def test_a_wrapper_that_only_watches_is_looked_through(wrap):
@@ -85,8 +90,23 @@ def test_a_wrapper_that_only_watches_is_looked_through(wrap):
     ],
 )
 def test_the_model_of_an_env_that_steps_otherwise_is_not_checked(wrap, culprit):
-    with pytest.raises(ArgumentError, match=f"^{culprit} may change .*keeps_dynamics = True"):
+    with pytest.raises(ArgumentError, match=f"^{culprit} may change") as refusal:
         check(wrap(Known()), "R=? [C]")
+    assert ("keeps_dynamics = True" in str(refusal.value)) == ("Reward" not in culprit)
+
+
+def test_a_flag_on_a_base_class_is_asked_for_again_where_a_step_is_added():
+    with pytest.raises(ArgumentError, match="keeps_dynamics = True on Elsewhere too"):
+        check(Elsewhere(Known()), "R=? [C]")
+
+
+@pytest.mark.parametrize(
+    ("source", "call"),
+    [("FrozenLake-v1", r"gymnasium\.make"), (gymnasium.make("FrozenLake-v1"), "from_toy_text")],
+)
+def test_what_has_no_model_yet_is_told_what_to_call(source, call):
+    with pytest.raises(ArgumentError, match=call):
+        check(source, "R=? [C]")
 
 
 def test_a_wrapper_with_a_model_of_its_own_is_believed():

@@ -5,7 +5,7 @@ from verigym_core import FunctionPolicy, Model, TablePolicy, check, load_policy
 from verigym_core.bindings.actions import ActionMap
 from verigym_core.bindings.binding import Binding
 from verigym_core.bindings.states import IndexMap, ValuationMap
-from verigym_core.errors import ArgumentError, FormatError
+from verigym_core.errors import ArgumentError, FormatError, UnsupportedError
 from verigym_core.policies.base import as_policy
 from verigym_core.policies.table import Schedule, policy_on
 from verigym_core.storage import save_arrays, write_atomically
@@ -110,7 +110,7 @@ def test_an_agent_gets_its_state_back_within_episodes_only():
             steps = np.where(episode_start, 0, 0 if state is None else state + 1)
             return steps, steps
 
-    with pytest.raises(ArgumentError, match="has memory"):
+    with pytest.raises(UnsupportedError, match="has memory"):
         as_policy(Counting()).get_actions(np.zeros(2))
     policy = as_policy(Counting())
     policy.reset()
@@ -124,7 +124,7 @@ def test_a_predict_that_returns_no_pair_is_refused():
         def predict(self, observations):
             return np.ones(len(observations), int)
 
-    with pytest.raises(ArgumentError, match=r"must return \(action, state\)"):
+    with pytest.raises(ArgumentError, match=r"must return \(actions, state\)"):
         as_policy(Classifier()).get_actions(np.zeros(2))
 
 
@@ -154,3 +154,16 @@ def test_a_table_of_actions_is_a_policy_on_its_model(table):
 def test_actions_that_do_not_fit_the_model_are_shown(policy, message):
     with pytest.raises(ArgumentError, match=message):
         check(FORK, "P=? [F x=8]", policy=policy_on(FORK, policy))
+
+
+def test_a_table_is_refused_where_observations_are_rows():
+    model = FORK.replace(binding=Binding(ValuationMap(FORK.valuations)))
+    with pytest.raises(ArgumentError, match="single integers"):
+        check(model, "P=? [F x=8]", policy=[1, 1, 0])
+    advised = TablePolicy(np.array([1, 1, 0]), model.binding)
+    assert check(model, "P=? [F x=8]", policy=advised).value == pytest.approx(0.25)
+
+
+def test_the_advice_to_use_storm_excepts_a_given_policy():
+    with pytest.raises(UnsupportedError, match="cannot verify a given policy"):
+        check(FORK, "P=? [G F x=8]", policy=[1, 1, 0])

@@ -158,7 +158,7 @@ def test_a_shield_of_a_toy_text_table_wraps_the_original_and_no_other():
     shielded = PreShieldWrapper(gymnasium.make("FrozenLake-v1"), shield)
     shielded.reset(seed=0)
     assert {shielded.step(1)[0] for _ in range(99)} == {0, 1, 2, 3}
-    for options, message in [({"is_slippery": False}, "outcomes"), ({"map_name": "8x8"}, "64")]:
+    for options, message in [({"is_slippery": False}, "outcomes"), ({"map_name": "8x8"}, "=16")]:
         with pytest.raises(VeriGymError, match=message):
             PreShieldWrapper(gymnasium.make("FrozenLake-v1", **options), shield)
 

@@ -183,7 +183,9 @@ class AsciiEnv(DynamicsEnv):
         """
         world = self._world.viewed_as(model_type, adversary_mode)
         dynamics = GridDynamics(world, takes_turns=world.is_game)
-        return explore(dynamics, max_states=max_states, bind=partial(binding_to, *self._shown))
+        model = explore(dynamics, max_states=max_states, bind=partial(binding_to, *self._shown))
+        # A game counts steps otherwise than the objective does.
+        return model if world.is_game else self._with_objective(model)
 
     def to_prism(
         self, model_type: ModelType | None = None, adversary_mode: AdversaryMode | None = None

@@ -15,6 +15,7 @@ goes on paying its own reward. Under `C<=k` or `Cdiscount=g`, the step into it p
 from __future__ import annotations
 
 from collections.abc import Mapping
+from dataclasses import replace
 from typing import TYPE_CHECKING
 
 import numpy as np
@@ -23,6 +24,7 @@ from verigym_core.arrays import AnyArray, BoolArray, FloatArray
 from verigym_core.errors import PropertyError, UnsupportedError
 from verigym_core.logic.evaluation import constant_value, evaluate
 from verigym_core.logic.parsing import parse_property
+from verigym_core.logic.printing import to_text
 from verigym_core.logic.syntax import Cumulative, Direction, Expression, Label, Next, Query, Until
 from verigym_core.logic.trees import definitions_needed, key_of, keys_in
 from verigym_core.models.model import Model
@@ -132,6 +134,21 @@ def direction_of(query: Query) -> Direction:
     """What the agent seeks: the stated direction, or else to meet the threshold, or else `max`."""
     stays_below = query.threshold is not None and query.threshold.relation in ("<", "<=")
     return query.direction or ("min" if stays_below else "max")
+
+
+def as_sought(objective: str) -> str:
+    """`objective`, whose threshold gets the direction that meets it if it states none.
+
+    Without a direction, `check` would ask whether all policies meet it, and return the worst.
+
+    Example:
+        >>> as_sought('P<=0.1 [F "bad"]')
+        'Pmin<=0.1 [F "bad"]'
+    """
+    query = single_query(objective)
+    if query.threshold is None or query.direction is not None:
+        return objective
+    return to_text(replace(query, direction=direction_of(query)))
 
 
 def reward_place(query: Query, names: tuple[str, ...]) -> int:

@@ -44,6 +44,7 @@ class DynamicsEnv(VeriGymEnv):
         action_labels: The name of each action number.
         opponents: In a game, who the agent is and how the others move, if they move by themselves.
         elapsed_steps: How many steps the episode has taken.
+        objective: The property that decides rewards and episode ends, if one does.
         resting_objective: The objective, if it counts what a terminal state would go on paying.
         follows_model: Whether each step is one step of the source under its own numbers, with no
             objective to end the episode early.
@@ -143,7 +144,7 @@ class DynamicsEnv(VeriGymEnv):
             self.action_space = spaces.Discrete(table.nr_actions)
             self.action_labels = table.action_labels
         self._walker = walker
-        self.resting_objective = resting
+        self.objective, self.resting_objective = objective, resting
         self.render_mode = render_mode
         self.follows_model = not (isinstance(source, Sampler) or objective or opponents or numbers)
         self.opponents: Opponents | None = opponents
@@ -224,6 +225,14 @@ class DynamicsEnv(VeriGymEnv):
         one_of("info", info, [*get_args(InfoLevel), None])
         copies = self._walker.copies(num_envs, info or self.info_level)
         return DynamicsVectorEnv(self, copies, num_envs, autoreset_mode)
+
+    def _with_objective(self, model: Model) -> Model:
+        """For `to_model`: the objective, if there is one, is what `check` answers by default."""
+        if self.objective is None:
+            return model
+        from verigym_core.environments.objective import as_sought
+
+        return model.replace(default_property=as_sought(self.objective))
 
     def _unknown_option(self, name: str) -> ArgumentError:
         if name in ("resolution", "worst_for"):

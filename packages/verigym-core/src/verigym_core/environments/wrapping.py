@@ -8,8 +8,6 @@ from gymnasium.vector import VectorWrapper
 
 Change: TypeAlias = Literal["actions", "observations", "rewards"]
 
-KEEPS_DYNAMICS_HINT = "if its step() and reset() only watch, give it keeps_dynamics = True"
-
 _EVERYTHING: tuple[Change, ...] = get_args(Change)
 # What the `step` and `reset` of other libraries' classes change. They go by name, since not every
 # version has them all. A limit on the steps is no part of a model.
@@ -46,24 +44,47 @@ def wrappers_of(env: Any) -> Iterator[Any]:
 def changes_of(env: object, beyond: type = object) -> frozenset[Change]:
     """What the `step` and `reset` of one wrapper may change, or those of a subclass of `beyond`.
 
-    One that is not known may change anything, unless its class or the object itself states
-    `keeps_dynamics = True`.
+    One that is not known may change anything, unless the object or a class states
+    `keeps_dynamics = True`. That covers what it defines and inherits, but not a subclass's own.
 
     Example:
         >>> lake = gymnasium.make("FrozenLake-v1")
         >>> changes_of(lake), changes_of(gymnasium.wrappers.ClipReward(lake, 0, 1))
         (frozenset(), frozenset({'rewards'}))
     """
-    if vars(env).get("keeps_dynamics"):
-        return frozenset()
-    changes = set(_EVERYTHING if _steps_itself(env) else ())
-    for kind in type(env).__mro__:
-        if kind not in beyond.__mro__ and _steps_itself(kind):
-            is_known = kind.__module__.startswith(_KNOWN_PACKAGES) and kind.__name__ in _KNOWN
-            changes.update(_KNOWN[kind.__name__] if is_known else _EVERYTHING)
+    changes: set[Change] = set()
+    for owner in _stepping(env, beyond):
+        changes.update(_KNOWN[owner.__name__] if _is_known(owner) else _EVERYTHING)
     return frozenset(changes)
 
 
-def _steps_itself(owner: object) -> bool:
-    members = vars(owner)
-    return ("step" in members or "reset" in members) and not members.get("keeps_dynamics")
+def keeps_dynamics_hint(env: object, beyond: type = object) -> str:
+    """The end of a message that refuses `env`; empty if that is known to change something."""
+    owners = _stepping(env, beyond)
+    if any(_KNOWN[o.__name__] if _is_known(o) else _is_ours(o) for o in owners):
+        return ""
+    place = "the object" if owners[0] is env else type(env).__name__
+    if getattr(type(env), "keeps_dynamics", False):
+        place += " too, as that of a class covers none that are added later"
+    return f"; if its step() and reset() only watch, set keeps_dynamics = True on {place}"
+
+
+def _stepping(env: object, beyond: type) -> list[Any]:
+    """Those of `env` and its classes that have a `step` or `reset` for which nobody vouches."""
+    if vars(env).get("keeps_dynamics"):
+        return []
+    kinds = type(env).__mro__
+    vouching = [beyond, *(kind for kind in kinds if vars(kind).get("keeps_dynamics"))]
+    covered = {base for kind in vouching for base in kind.__mro__}
+    owners = [env, *(kind for kind in kinds if kind not in covered)]
+    return [owner for owner in owners if "step" in vars(owner) or "reset" in vars(owner)]
+
+
+def _is_known(owner: Any) -> bool:
+    is_class = isinstance(owner, type)
+    return is_class and owner.__module__.startswith(_KNOWN_PACKAGES) and owner.__name__ in _KNOWN
+
+
+def _is_ours(owner: Any) -> bool:
+    """Our own classes, such as shields, state `keeps_dynamics` wherever it is true."""
+    return isinstance(owner, type) and owner.__module__.startswith("verigym_")

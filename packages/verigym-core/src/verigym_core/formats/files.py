@@ -105,8 +105,9 @@ def _reader_for(path: Path) -> Callable[..., Model]:
         if (target := _by_suffix(path, readers)) is None:
             if package := _by_suffix(path, _PACKAGES):
                 raise MissingDependencyError(f"reading {path} needs the package {package}")
+            hint = "" if path.suffix else "; for an environment's id, call gymnasium.make() first"
             raise FormatError(
-                f"cannot read {path}: the name must end in one of {' '.join(readers)}"
+                f"cannot read {path}: the name must end in one of {' '.join(readers)}{hint}"
             )
     reader: Callable[..., Model] = resolve_name(target)
     return reader

@@ -26,7 +26,7 @@ from verigym_core.logic.trees import DEEPEST_NESTING, at, depth_of, nodes_of
 
 ASK_STORM = (
     'is not solved by the native engine; use engine="storm", which takes chains and MDPs, but no '
-    "games or POMDPs"
+    "games or POMDPs, and cannot verify a given policy"
 )
 
 PATH_OPERATORS = frozenset("XFGUWR")

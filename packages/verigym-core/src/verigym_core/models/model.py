@@ -291,15 +291,19 @@ def as_model(source: Model | HasModel) -> Model:
         return inner
     if isinstance(inner, HasModel):
         return inner.to_model()
+    way_in = "load() reads a file and learn() samples a simulator"
+    if isinstance(inner, str):
+        way_in = "gymnasium.make() makes the environment of an id, and load() reads a file"
+    elif hasattr(inner, "P"):
+        way_in = "ExplicitEnv.from_toy_text(env) reads its table P"
     raise ArgumentError(
-        f"expected a Model or an object with to_model(), got {type(source).__name__}; "
-        "load() reads a file and learn() samples a simulator"
+        f"expected a Model or an object with to_model(), got {type(inner).__name__}; {way_in}"
     )
 
 
 def _described_layer(env: Any) -> object:
     """The outermost layer of `env` that has a model, provided that the model describes `env`."""
-    from verigym_core.environments.wrapping import KEEPS_DYNAMICS_HINT, changes_of, wrappers_of
+    from verigym_core.environments.wrapping import changes_of, keeps_dynamics_hint, wrappers_of
 
     layers = [env, *(wrapper.env for wrapper in wrappers_of(env))]
     for layer in layers:
@@ -311,8 +315,8 @@ def _described_layer(env: Any) -> object:
             way_in = "env.to_model()" if author else "env.unwrapped"
             raise ArgumentError(
                 f"{type(layer).__name__} may change {', '.join(sorted(changes))}, so the model "
-                f"inside does not describe it; pass {way_in}, or learn() the whole, or, "
-                + KEEPS_DYNAMICS_HINT
+                f"inside does not describe it; pass {way_in}, or learn() the whole"
+                + keeps_dynamics_hint(layer, beyond=author or object)
             )
         if author:
             break

@@ -10,7 +10,7 @@ from numpy.typing import ArrayLike
 from verigym_core.arrays import AnyArray, BoolArray, IndexArray
 from verigym_core.bindings.actions import ActionMap
 from verigym_core.bindings.binding import Binding, binding_of
-from verigym_core.bindings.states import Functions
+from verigym_core.bindings.states import Functions, StateMap
 from verigym_core.errors import ArgumentError
 from verigym_core.models.model import Model
 from verigym_core.models.parts import NO_ACTION
@@ -154,13 +154,15 @@ class TablePolicy(PolicyClass):
 
 
 def policy_on(model: Model, policy: PolicyLike | ArrayLike | Mapping[int, int]) -> PolicyClass:
-    """What `as_policy` accepts, or an array or a dict with the action number of each state.
+    """What `as_policy` accepts, or an array or a dict with the action for each observation.
 
-    A dict may leave out the states that have only one choice.
+    Where those are state numbers, a dict may leave out the states that have only one choice.
     """
     if not isinstance(policy, Mapping | np.ndarray | list | tuple):
         return as_policy(cast(PolicyLike, policy))
-    size = model.nr_states
+    binding, size = binding_of(model), model.nr_states
+    if binding.states.kind != "index" and getattr(binding.states, "form", None) != "numbers":
+        return _by_observation(binding.states, policy)
     if isinstance(policy, Mapping):
         states = whole_numbers("the policy's states", list(policy), 0, size - 1)
         is_open = np.diff(model.choice_starts) > 1
@@ -179,7 +181,32 @@ def policy_on(model: Model, policy: PolicyLike | ArrayLike | Mapping[int, int]) 
             f"the policy picks action {actions[state]} in state {state}; "
             f"the model's actions are 0 to {model.nr_actions - 1}"
         )
-    return TablePolicy(actions, binding_of(model))
+    return TablePolicy(actions, binding)
+
+
+def _by_observation(states: StateMap, policy: Any) -> PolicyClass:
+    """A table for a model whose environment shows something other than its state numbers."""
+    shown = states.observations_of(np.zeros(1, np.int64))
+    if not (isinstance(shown, np.ndarray) and shown.ndim == 1 and shown.dtype.kind in "iu"):
+        raise ArgumentError(
+            "an array or a dict is a policy only where observations are single integers; pass a "
+            "function of the observation, or TablePolicy(actions, model.binding) to go by the "
+            "model's own state numbers"
+        )
+    table = policy if isinstance(policy, Mapping) else dict(enumerate(policy))
+    if table is not policy and states.kind == "cells":
+        for _, highest, _ in cast(Any, states).cells.space:
+            if len(table) != highest + 1:
+                raise ArgumentError(
+                    f"the policy has {len(table):,} actions for the observations up to {highest:g}"
+                )
+
+    def look_up(observation: Any) -> Any:
+        if int(observation) not in table:
+            raise ArgumentError(f"the policy has no action for observation {observation}")
+        return table[int(observation)]
+
+    return as_policy(look_up)
 
 
 def _schedule_from(arrays: Mapping[str, AnyArray]) -> Schedule | None:

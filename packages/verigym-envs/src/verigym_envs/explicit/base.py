@@ -32,7 +32,6 @@ from verigym_envs.components.rewards import RewardFunction
 from verigym_envs.components.transitions import TransitionFunction
 from verigym_envs.explicit.formatters import ExplicitFormatter
 from verigym_envs.explicit.observation_spaces import observed_in
-from verigym_envs.objectives import as_sought
 
 
 class BaseExplicitEnv(DynamicsEnv, ABC):
@@ -227,7 +226,6 @@ class BaseExplicitEnv(DynamicsEnv, ABC):
         self._observation = observation or (numbered(model) if flat else factored(model, box=box))
         self._keeps_binding = observation is not None
         self.flat = flat
-        self.objective: str | None = options.get("objective")
         self.nr_states = model.nr_states
         self.nr_actions = model.nr_actions
         self.nr_rewards = len(model.rewards)
@@ -240,16 +238,13 @@ class BaseExplicitEnv(DynamicsEnv, ABC):
 
     @cached_property
     def _bound_model(self) -> Model:
-        model = self._model
-        changes: dict[str, Any] = {}
-        if self.objective:
-            changes["default_property"] = as_sought(self.objective)
+        model = self._with_objective(self._model)
         if model.observations is None and not (model.binding and self._keeps_binding):
             if not self.flat:
-                changes["binding"] = Binding(ValuationMap(model.valuations))
-            elif model.binding is not None:  # It belongs to another environment of this model.
-                changes["binding"] = None
-        return model.replace(**changes) if changes else model
+                return model.replace(binding=Binding(ValuationMap(model.valuations)))
+            if model.binding is not None:  # It belongs to another environment of this model.
+                return model.replace(binding=None)
+        return model
 
 
 class ExplicitEnv(BaseExplicitEnv):

@@ -80,6 +80,8 @@ def read_toy_text(
         initial=np.pad(initial, (0, extra)),
         labels={"terminated": ends, **{n: _padded(v, extra) for n, v in (labels or {}).items()}},
         rewards=rewards,
+        # The dummy state stands for several observations, which `obs` could not tell.
+        valuations={"obs": np.arange(nr_states)} if dummy is None else {},
     )
     return ToyText(model, time_limit_of(env), dummy)
 

@@ -14,7 +14,6 @@ from verigym_core.environments.single import DynamicsEnv
 from verigym_core.errors import ArgumentError
 from verigym_core.models.model import Model
 from verigym_envs.generative.base import GenerativeEnv
-from verigym_envs.objectives import as_sought
 
 if TYPE_CHECKING:
     from verigym_core.dynamics.protocol import Dynamics
@@ -36,7 +35,6 @@ class SymbolicGenerativeEnv(GenerativeEnv, DynamicsEnv):
         self, simulator: Any, n_actions: int | None = None, *, box: bool = False, **options: Any
     ) -> None:
         self.program = _dynamics_of(simulator)
-        self.objective: str | None = options.get("objective")
         self._model: Model | None = None
         size = None if n_actions is None else positive_integer("n_actions", n_actions)
         observation = options.pop("observation", None) or factored(self.program, box=box)
@@ -51,11 +49,9 @@ class SymbolicGenerativeEnv(GenerativeEnv, DynamicsEnv):
             from verigym_core.dynamics.limits import MAX_STATES
 
             model = explore(self.program, max_states=max_states or MAX_STATES)
-            stated = as_sought(self.objective) if self.objective else model.default_property
-            changes: dict[str, Any] = {"default_property": stated}
             if model.observations is None:
-                changes["binding"] = Binding(ValuationMap(model.valuations))
-            self._model = model.replace(**changes)
+                model = model.replace(binding=Binding(ValuationMap(model.valuations)))
+            self._model = self._with_objective(model)
         return self._model
 
     def __getstate__(self) -> dict[str, Any]:

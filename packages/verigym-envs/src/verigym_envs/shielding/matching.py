@@ -16,7 +16,7 @@ from verigym_core.bindings.actions import ActionMap
 from verigym_core.bindings.binding import binding_of
 from verigym_core.environments.single import DynamicsEnv
 from verigym_core.environments.vector import DynamicsVectorEnv
-from verigym_core.environments.wrapping import KEEPS_DYNAMICS_HINT, changes_of, wrappers_of
+from verigym_core.environments.wrapping import changes_of, keeps_dynamics_hint, wrappers_of
 from verigym_core.errors import ArgumentError, VeriGymError, list_alternatives
 from verigym_core.models.model import HasModel, Model
 from verigym_envs.explicit.base import BaseExplicitEnv
@@ -97,7 +97,7 @@ def _check_wrappers(env: Any, match: Match) -> None:
                 "make one shield whose property covers both"
             )
         if "actions" in changes:
-            way_out = f"; {KEEPS_DYNAMICS_HINT}" * (len(changes) > 1)
+            way_out = keeps_dynamics_hint(wrapper)
             refuse(
                 f"{name} may change or repeat actions, so it must go outside the shield{way_out}"
             )
@@ -148,9 +148,8 @@ def _by_observation(shield: Shield, space: spaces.Space[Any]) -> Match:
 def _by_state(shield: Shield, env: DynamicsEnv, space: spaces.Space[Any]) -> Match:
     ours = shield.model
     if changes_of(env, beyond=DynamicsEnv):
-        refuse(
-            f"{type(env).__name__} takes steps that its model does not show; {KEEPS_DYNAMICS_HINT}"
-        )
+        way_out = keeps_dynamics_hint(env, beyond=DynamicsEnv)
+        refuse(f"{type(env).__name__} takes steps that its model does not show{way_out}")
     _require_discrete(space, len(env.action_labels))
     model = env.to_model() if isinstance(env, HasModel) else None
     numbers = _action_numbers(ours, env.action_labels, model is None or bool(model.action_names))

@@ -24,9 +24,10 @@ class PomdpEnv(DynamicsEnv):
     """
 
     def __init__(self, model: Model | HasModel, *, flat: bool = True, **options: Any) -> None:
-        self.model = as_model(model)
-        observations_of(self.model)
-        super().__init__(self.model, (numbered if flat else factored)(self.model), **options)
+        model = as_model(model)
+        observations_of(model)
+        super().__init__(model, (numbered if flat else factored)(model), **options)
+        self.model = self._with_objective(model)
 
     def to_model(self) -> Model:
         """The POMDP."""

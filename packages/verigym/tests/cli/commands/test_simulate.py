@@ -164,3 +164,26 @@ def test_a_mistake_gets_one_message(simulate, arguments, message):
     error = simulate(*arguments, code=2)
     assert message in error
     assert len(error.splitlines()) == 1
+
+
+@pytest.mark.parametrize(
+    ("source", "threshold", "best"),
+    [
+        (["Cliff1-v0"], 'P<=0.1 [F "unsafe"]', 'Pmin=? [F "unsafe"]'),
+        (["m.prism", "-c", "p=1"], 'P>=0.9 [F "goal"]', GOAL),
+        (["FrozenLake-v1"], "P>=0.8 [F obs=15]", "Pmax=? [F obs=15]"),
+    ],
+)
+def test_a_threshold_plays_the_policy_that_meets_it(simulate, source, threshold, best):
+    common = [*source, "--episodes", "20", "--seed", "0", "-p"]
+    assert simulate(*common, threshold) == simulate(*common, best)
+
+
+@pytest.mark.parametrize(
+    ("threshold", "advice"), [("P>=0.9", "Pmax>="), ('R{"a"} <3', 'R{"a"}min<')]
+)
+def test_the_worst_policy_is_not_saved_to_be_played(simulate, capsys, threshold, advice):
+    with pytest.raises(SystemExit):
+        main(["check", "m.prism", "-c", "p=1", "-p", f"{threshold} [F s=2]", "--save-policy", "p"])
+    assert f"write {advice} for the best" in capsys.readouterr().err
+    assert not list(Path().glob("p*"))

@@ -8,7 +8,6 @@ from verigym_core.errors import ArgumentError, VeriGymWarning
 from verigym_core.logic.syntax import Direction, Query
 from verigym_core.models.model import Model
 from verigym_core.solving.result import Result
-from verigym_envs.objectives import as_sought
 
 
 @dataclass(frozen=True)
@@ -25,7 +24,7 @@ class Objective:
 
     @classmethod
     def parse(cls, text: str) -> Self:
-        from verigym_core.environments.objective import single_query
+        from verigym_core.environments.objective import as_sought, single_query
 
         if not isinstance(text, str):
             raise ArgumentError(f"objective must be a property as text, got {text!r}")

@@ -25,6 +25,8 @@ if TYPE_CHECKING:
     from verigym_core.prism import PropertyFile
 
 _INTERRUPTED = 130
+# By its text, as the two engines read properties into different trees.
+_PLAIN_THRESHOLD = re.compile(r"[\s(]*((?:[PRST]|LRA)(?:\s*\{[^}]*\})?)\s*([<>]=?)")
 
 
 class Engine(StrEnum):
@@ -98,6 +100,8 @@ def run(
     model = listed.model_from(load) if listed else load()
     if questions[0].text is None and model.default_property is None:
         raise ArgumentError("give a property, as in -p 'Pmax=? [F \"goal\"]', or a file of them")
+    if save_policy and fixed is None and model.kind != "dtmc":
+        _refuse_worst_policy(questions[0].text or model.default_property or "")
     if not as_json:
         print_rows([("model", title_and_size(model))])
 
@@ -182,6 +186,18 @@ def _fields(result: "Result", name: str | None) -> dict[str, Any]:
     if (path := result.counterexample) is not None:
         fields["counterexample"] = [step._asdict() for step in path.steps]
     return fields
+
+
+def _refuse_worst_policy(text: str) -> None:
+    """A plain threshold is about all policies, so the one that decides it is the worst."""
+    if plain := _PLAIN_THRESHOLD.match(text):
+        operator, relation = plain.groups()
+        best, worst = ("min", "max") if "<" in relation else ("max", "min")
+        raise ArgumentError(
+            f"{operator}{relation} asks about all policies, so --save-policy would store the "
+            f"worst; write {operator}{best}{relation} for the best, or {operator}{worst}=? for the "
+            "worst"
+        )
 
 
 def _save_policy(result: "Result", path: Path) -> None:

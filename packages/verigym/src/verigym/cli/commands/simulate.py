@@ -154,7 +154,7 @@ def _player(
     from verigym_core.bindings.states import IndexMap
 
     if policy is None:
-        return None if objective is None else verigym_core.check(env, objective).policy
+        return None if objective is None else verigym_core.check(env).policy
     if policy == "random":
         return None
     stored: PolicyClass = verigym_core.load_policy(policy)
@@ -169,8 +169,9 @@ def _player(
     is_learned = states.kind == "cells"
     if is_learned:  # It was made for a simulator, and plays the learned model here.
         states = IndexMap(len(stored.actions))
+    size = getattr(env, "nr_states", None)  # Only an env that shows state numbers has it.
     if (is_learned and getattr(env, "dummy_terminal_state", None) is None) or (
-        states.kind == "index" and len(stored.actions) != getattr(env, "nr_states", None)
+        (size or states.kind == "index") and len(stored.actions) != size
     ):
         raise ArgumentError(f"{policy} is a policy for another model")
     stored.binding = Binding(states)
