@@ -41,6 +41,7 @@ def test_the_checker_of_stable_baselines_accepts_the_env(env):
     check_env(env)
 
 
+@pytest.mark.filterwarnings("ignore:the policy picks action 3")
 @pytest.mark.parametrize("algorithm", [stable_baselines3.PPO, sb3_contrib.MaskablePPO])
 def test_a_trained_agent_is_verified_to_be_optimal(algorithm, env):
     agent = algorithm(

@@ -9,7 +9,15 @@ import numpy as np
 import pytest
 from numba.extending import is_jitted
 
-from verigym_core import FunctionPolicy, Initial, Model, VeriGymError, check, load_policy
+from verigym_core import (
+    FunctionPolicy,
+    Initial,
+    Model,
+    VeriGymError,
+    VeriGymWarning,
+    check,
+    load_policy,
+)
 from verigym_core.bindings.binding import Binding
 from verigym_core.bindings.states import IndexMap
 from verigym_core.models.parts import Estimate
@@ -312,11 +320,9 @@ def test_of_equally_sure_ways_the_policy_takes_a_quick_one(chance):
     assert check(model, 'P=? [F<=3 "goal"]', policy=policy).value == chance
 
 
-def test_an_action_that_does_not_exist_is_refused(gamble):
-    with pytest.raises(
-        VeriGymError, match=r"action 7 in state .*, but the model's actions are 0 to"
-    ):
-        check(gamble, 'P<=0.01 [F "goal"]', policy=lambda _: 7)
+def test_an_action_that_the_model_does_not_have_is_warned_of(gamble):
+    with pytest.warns(VeriGymWarning, match=r"action 7 in state \(x=10\) and so stays in place"):
+        assert check(gamble, 'P=? [F "goal"]', policy=lambda _: 7).value == 0
 
 
 def test_a_result_is_as_true_as_its_verdict(gamble):

@@ -10,9 +10,9 @@ from verigym_core.bindings.actions import ActionMap
 from verigym_core.dynamics.mixing import mixed
 from verigym_core.dynamics.protocol import Annotations, Dynamics, Payments, Rows
 from verigym_core.dynamics.state_table import Keys
-from verigym_core.errors import ArgumentError, UnsupportedError
+from verigym_core.errors import ArgumentError
 from verigym_core.models.validation import checked_distributions
-from verigym_core.policies.base import PolicyLike, as_policy
+from verigym_core.policies.base import PolicyLike, as_policy, refuse_memory
 
 Observe: TypeAlias = Callable[[Keys], Any]
 """What a policy is shown of a batch of states."""
@@ -40,8 +40,7 @@ class PolicyDynamics:
         actions: ActionMap | None = None,
     ) -> None:
         self._dynamics, self._policy = dynamics, as_policy(policy)
-        if self._policy.has_memory:
-            raise UnsupportedError("a policy with memory makes no Markov chain of these states")
+        refuse_memory(self._policy)
         self._observe = observe or self._rows_of_values
         self._actions = actions or ActionMap()
         self._stays = 0

@@ -1,5 +1,6 @@
 """The chain that a given policy induces on a model, with its intervals kept."""
 
+import warnings
 from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
@@ -15,11 +16,11 @@ from verigym_core.arrays import (
     starts_of,
 )
 from verigym_core.bindings.binding import Binding, binding_of
-from verigym_core.errors import ArgumentError, UnsupportedError
+from verigym_core.errors import ArgumentError, VeriGymWarning
 from verigym_core.models.model import Model
 from verigym_core.models.parts import NO_ACTION, Rewards
 from verigym_core.models.validation import checked_distributions
-from verigym_core.policies.base import PolicyClass
+from verigym_core.policies.base import PolicyClass, refuse_memory
 from verigym_core.policies.table import TablePolicy
 from verigym_core.solving.subject import FREE, STAYING, Subject, Timetable
 
@@ -79,10 +80,12 @@ def induce(model: Model, policy: PolicyClass, controlled: BoolArray) -> Subject:
         worst = stuck[picks.actions[stuck].argmax()]
         state, action = picks.states[worst], picks.actions[worst]
         if action >= model.nr_actions:
-            raise ArgumentError(
-                f"the policy picks action {action} in state {model.describe_state(int(state))}, "
-                f"but the model's actions are 0 to {model.nr_actions - 1}"
+            # No error, since the action space of the model's environment may be larger.
+            message = (
+                f"the policy picks action {action} in state {model.describe_state(int(state))} "
+                f"and so stays in place; the model's actions are 0 to {model.nr_actions - 1}"
             )
+            warnings.warn(message, VeriGymWarning, stacklevel=4)
         assumptions.append(
             f"In {len(np.unique(picks.states[stuck])):,} reachable states the policy picks an "
             "unavailable action, and so stays in place without reward; for example action "
@@ -112,11 +115,7 @@ def _table_reader(
 
 
 def _ask(model: Model, policy: PolicyClass, binding: Binding, states: IndexArray) -> _Picks:
-    if policy.has_memory:
-        raise UnsupportedError(
-            f"{type(policy).__name__} has memory, so it induces no chain on the model's states; "
-            "evaluate() bounds any policy by sampling"
-        )
+    refuse_memory(policy)
     parts = [_Picks(states[:0], states[:0], np.zeros(0))]
     for first in range(0, len(states), _BATCH):
         batch = states[first : first + _BATCH]
