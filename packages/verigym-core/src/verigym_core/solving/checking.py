@@ -55,7 +55,7 @@ def check(
         time_limit: In seconds, for solving.
         engine: `"storm"` hands the model to Storm, for properties that VeriGym does not solve.
         policy: Verify this policy rather than find the best: a `PolicyClass`, an agent with
-            `predict`, a function of one observation, or an array or dict of each state's action.
+            `predict`, a function of one observation, or an array or dict of actions by observation.
         warm_start: An earlier result, or a guess at the value of each state. It can only save time.
 
     Example:
