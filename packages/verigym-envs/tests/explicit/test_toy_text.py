@@ -67,6 +67,18 @@ def test_an_ending_in_a_state_that_episodes_also_pass_gets_a_dummy_state():
     assert check(env, 'R=? [F "terminated"]').value == pytest.approx(4)
 
 
+def test_an_ending_keeps_the_labels_of_the_state_that_it_is_in():
+    env = ExplicitEnv.from_toy_text(Tabled(), labels={"one": [1]}, samples=0)
+    assert check(env, 'P=? [X "one"]').value == pytest.approx(1)
+
+
+def test_a_label_that_tells_shared_endings_apart_is_refused():
+    tabled = Tabled()
+    tabled.P[1][0] = [(0.5, 0, 0, True), (0.5, 0, 0, False)]
+    with pytest.raises(VeriGymError, match='but "one" holds in the first only'):
+        ExplicitEnv.from_toy_text(tabled, labels={"one": [1]}, samples=0)
+
+
 def test_an_env_without_a_table_is_pointed_to_learn():
     with pytest.raises(VeriGymError, match=r"no table P; learn\(\)"):
         ExplicitEnv.from_toy_text("Blackjack-v1")

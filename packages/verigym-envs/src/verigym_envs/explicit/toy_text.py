@@ -3,7 +3,7 @@
 `P[state][action]` is a list of `(probability, successor, reward, terminated)`.
 """
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from typing import Any, NamedTuple
 
 import gymnasium
@@ -83,7 +83,25 @@ def read_toy_text(
         # The dummy state stands for several observations, which `obs` could not tell.
         valuations={"obs": np.arange(nr_states)} if dummy is None else {},
     )
+    if dummy is not None:
+        endings = np.unique(listed.successors[to_dummy & live[listed.states]])
+        model = _with_labelled_dummy(model, labels or {}, endings)
     return ToyText(model, time_limit_of(env), dummy)
+
+
+def _with_labelled_dummy(model: Model, names: Iterable[str], endings: IndexArray) -> Model:
+    """The last state stands for ending in any of `endings`, so it gets the labels they share."""
+    labels = dict(model.labels)
+    for name in names:
+        holds = labels[name][endings]
+        if holds.any() and not holds.all():
+            raise UnsupportedError(
+                f"episodes can both end and go on in states {endings[holds][0]} and "
+                f'{endings[~holds][0]}. Their endings share one state, but "{name}" holds in the '
+                "first only; use learn(), whose labels tell such endings apart"
+            )
+        labels[name] = np.append(labels[name][:-1], labels[name][-1] or holds.all())
+    return model.replace(labels=labels)
 
 
 def _padded(label: Any, extra: int) -> Any:
