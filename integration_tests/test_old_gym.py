@@ -73,6 +73,6 @@ def test_negative_variables_of_a_prism_env_lie_in_the_gym_space(tmp_path):
 
 @pytest.mark.parametrize("names", ["*", "convert_space", "strip_default_wrappers"])
 def test_importing_does_not_print_gyms_notice(names):
-    command = [sys.executable, "-c", f"from verigym import {names}"]
+    command = [sys.executable, "-c", f"from verigym_compat import {names}"]
     run = subprocess.run(command, capture_output=True, text=True, check=True)
     assert run.stdout + run.stderr == ""
