@@ -59,8 +59,8 @@ class PathSearch:
         rows = np.concatenate([choice_starts[:-1], len(choices) + branch_starts, [len(costs)]])
         source = len(rows) - 2
         width = np.int32 if len(costs) < 2**31 else np.int64  # Older scipy takes only the first.
-        edges = costs.clip(0) + _TOLL, targets.astype(width), rows.astype(width)
-        graph = csr_array(edges, (source + 1, source + 1))
+        targets, rows = targets.astype(width), rows.astype(width)
+        graph = csr_array((costs.clip(0) + _TOLL, targets, rows), (source + 1, source + 1))
         distances, parents = dijkstra(graph, indices=[source], return_predecessors=True)
         arrivals = np.where(self.goal, distances[0, :size], np.inf)
         state = int(arrivals.argmin())
