@@ -127,10 +127,9 @@ class PolicyIteration:
 
     def _restart_from_zero(self) -> None:
         """Let a probability grow instead of shrink, which finds tiny values in far fewer rounds."""
-        component, plan = self._component, self._component.plan
-        is_probability = np.isfinite(plan.ceiling - plan.floor) and component.system.discount == 1
+        component = self._component
         is_large = component.size > LARGEST_EASY
-        if is_probability and is_large and not component.is_contested:
+        if component.is_probability and is_large and not component.is_contested:
             component.estimate[:], self._inertia = 0, 0.0
             for backwards in (False, True, False):
                 component.sweep(backwards=backwards)

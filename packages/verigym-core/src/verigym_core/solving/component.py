@@ -57,6 +57,11 @@ class Component:
         successors = self.successors
         return np.unique(successors[(successors < self.first) | (successors >= self.last)])
 
+    @property
+    def is_probability(self) -> bool:
+        """Whether the values are probabilities, perhaps negated."""
+        return self.system.discount == 1 and bool(np.isfinite(self.plan.ceiling - self.plan.floor))
+
     @cached_property
     def is_contested(self) -> bool:
         """Whether end components remain, in which an estimate that is too high stays so."""

@@ -7,7 +7,7 @@ from typing import NamedTuple, TypeAlias
 
 import numpy as np
 
-from verigym_core.arrays import BoolArray, FloatArray, IndexArray, rows_of, select_rows
+from verigym_core.arrays import BoolArray, FloatArray, IndexArray, index_type, rows_of, select_rows
 from verigym_core.solving.objective import Objective
 from verigym_core.solving.subject import FREE
 
@@ -58,7 +58,7 @@ class PathSearch:
         targets = np.concatenate([size + choices, system.successors, self.starts])
         rows = np.concatenate([choice_starts[:-1], len(choices) + branch_starts, [len(costs)]])
         source = len(rows) - 2
-        width = np.int32 if len(costs) < 2**31 else np.int64  # Older scipy takes only the first.
+        width = index_type(len(costs))  # Older scipy takes 32-bit indices only.
         targets, rows = targets.astype(width), rows.astype(width)
         graph = csr_array((costs.clip(0) + _TOLL, targets, rows), (source + 1, source + 1))
         distances, parents = dijkstra(graph, indices=[source], return_predecessors=True)

@@ -25,9 +25,7 @@ _TRIES = 3
 
 def bound_by_plateaus(component: Component, share: float) -> FloatArray | None:
     """A proved upper bound for each state of `component`, whose estimate must be very close."""
-    system, plan = component.system, component.plan
-    is_probability = system.discount == 1 and np.isfinite(plan.ceiling - plan.floor)
-    if not is_probability or HINDERER in component.choosers:
+    if not component.is_probability or HINDERER in component.choosers:
         return None
     step, upper = _FIRST_STEP, None
     for _ in range(_TRIES):

@@ -1,7 +1,7 @@
 """Jobs on a second thread. Kernels release the GIL, so they run on a second core."""
 
 from collections.abc import Callable
-from concurrent.futures import Future, wait
+from concurrent.futures import Future
 from threading import Thread
 from typing import TypeVar
 
@@ -17,14 +17,6 @@ def side_by_side(
     """Run two jobs at once."""
     pending = _start(second)
     return first(), pending.result()
-
-
-def abandonable(job: Callable[[], _Outcome], check_time: Callable[[], None]) -> _Outcome:
-    """Run a job that cannot be interrupted, and leave it behind if `check_time` raises."""
-    pending = _start(job)
-    while not wait([pending], timeout=0.05).done:
-        check_time()
-    return pending.result()
 
 
 def _start(job: Callable[[], _Outcome]) -> Future[_Outcome]:
